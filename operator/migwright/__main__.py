@@ -1,0 +1,3 @@
+from migwright.cli.main import main
+
+main()

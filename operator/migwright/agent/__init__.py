@@ -1,0 +1,1 @@
+"""The process on each node that reports its GPUs and carries out orders."""

@@ -1,0 +1,163 @@
+"""One node's agent: report what is there, and carry out the order in its MigNode."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+
+import structlog
+
+from migwright.api.mignode import MigNodeSpec
+from migwright.api.orders import Order, Outcome, Progress, Report
+from migwright.documents import some_of
+from migwright.driver import executor
+from migwright.driver.gpus import Driver
+from migwright.driver.host import DriverError, Host
+from migwright.hardware.inventory import Gpu
+from migwright.hardware.strategy import plain_device
+from migwright.kube import objects
+from migwright.kube.client import MIG_NODES, Api
+from migwright.kube.pod_resources import Kubelet, KubeletError
+from migwright.kube.watching import Mirror
+
+log = structlog.get_logger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Pace:
+    """Seconds between looks. Neither the kubelet nor the driver announces changes."""
+
+    kubelet: float
+    driver: float
+
+
+AT_REST = Pace(kubelet=10, driver=60)
+UNWELL = Pace(kubelet=2, driver=5)
+IN_A_CHANGE = Pace(kubelet=0.1, driver=3)
+PLUGIN_STOP_SECONDS = 45
+
+
+@dataclasses.dataclass(kw_only=True)
+class Agent:
+    name: str
+    api: Api
+    driver: Driver
+    kubelet: Kubelet
+    host: Host
+    reboot_command: Sequence[str]
+    clock: Callable[[], float] = time.monotonic
+
+    def __post_init__(self) -> None:
+        self.wake = asyncio.Event()
+        self.mirror = Mirror(
+            MIG_NODES, objects.mig_node, lambda *_: self.wake.set(), f"metadata.name={self.name}"
+        )
+        self._gpus: tuple[Gpu, ...] | DriverError = ()
+        self._read_at: float | None = None
+        self._read_for = ""
+        self._progress: Progress | None = None
+        self._ran: str | None = None
+        self._first_seen: tuple[str, float] | None = None
+
+    async def step(self) -> float:
+        """Do what is due, and return the seconds until something may be due again."""
+        node = self.mirror.items.get(self.name)
+        if node is None:
+            return AT_REST.kubelet
+        version = str(self.mirror.versions[self.name])
+        order = node.record.change and node.record.change.order
+        self._progress = self._progress or (node.report.order if node.report else None)
+        if order and order.boot_id == self.host.boot_id() and not self._is_finished(order):
+            await self._carry_out(order, node, version)
+        report = await self._look(node.record)
+        if (node_now := self.mirror.items.get(self.name)) and node_now.report != report:
+            await self._write(report, None)
+        return self._pace(node.record, report.error).kubelet
+
+    def _is_finished(self, order: Order) -> bool:
+        """One that an earlier process only started is run again, which is safe."""
+        if self._progress is None or self._progress.id != order.id:
+            return False
+        return self._progress.outcome is not Outcome.STARTED or self._ran == order.id
+
+    async def _carry_out(self, order: Order, node: objects.MigNode, version: str) -> None:
+        if self._first_seen is None or self._first_seen[0] != order.id:
+            self._first_seen = order.id, self.clock()
+        started = Progress(id=order.id, outcome=Outcome.STARTED)
+        try:
+            offered = some_of(each.resource for each in await self.kubelet.offered())
+            if offered and self.clock() - self._first_seen[1] < PLUGIN_STOP_SECONDS:
+                return
+            if offered:
+                message = (
+                    f"The kubelet still offers {offered} with every known GPU client paused. "
+                    "Add the device plugin's pod labels to the chart value `clients`."
+                )
+                self._progress = started.but(outcome=Outcome.STILL_OFFERED, message=message)
+                return
+            # Listed only now: while devices were on offer, a pod could still be given one.
+            allocations = await self.kubelet.allocations()
+        except KubeletError:
+            return  # The report says so, and the controller withdraws the order in time.
+        # This write fails if the controller has withdrawn the order, and the other way round.
+        report = node.report or Report(boot_id=order.boot_id)
+        await self._write(report.but(order=started), version)
+        log.info("order started", order=order.id, reboot=order.reboot)
+        if order.reboot:
+            outcome, message = await asyncio.to_thread(self._reboot)
+        else:
+            held = {
+                plain_device(device_id)
+                for each in allocations
+                if each.pod not in order.finished_pods
+                for device_id in each.ids
+            }
+            outcome, message = await asyncio.to_thread(
+                executor.execute, self.driver, order.gpus, held
+            )
+        log.info("order ended", order=order.id, outcome=outcome, message=message)
+        self._progress = started.but(outcome=outcome, message=message)
+        self._ran, self._read_at = order.id, None
+
+    def _reboot(self) -> tuple[Outcome, str]:
+        try:
+            done = self.host.run(self.reboot_command)
+        except DriverError as error:
+            return Outcome.FAILED, f"The reboot failed: {error}."
+        if done.returncode > 0:  # Below 0 is a signal, which the shutdown itself may have sent.
+            return Outcome.FAILED, f"The reboot command failed: {done.stderr.strip()[-300:]}"
+        return Outcome.STARTED, ""
+
+    async def _look(self, record: MigNodeSpec) -> Report:
+        token = record.reading.token if record.reading else ""
+        interval = self._pace(record, isinstance(self._gpus, DriverError)).driver
+        if (
+            token != self._read_for
+            or self._read_at is None
+            or self.clock() - self._read_at > interval
+        ):
+            try:
+                self._gpus = await asyncio.to_thread(self.driver.read)
+            except DriverError as error:
+                self._gpus = error
+            self._read_at, self._read_for = self.clock(), token
+        report = Report(boot_id=self.host.boot_id(), token=token, order=self._progress)
+        if isinstance(self._gpus, DriverError):
+            return report.but(error=f"{self._gpus}. Check that the driver is installed and loaded.")
+        try:
+            offered, allocations = await self.kubelet.offered(), await self.kubelet.allocations()
+        except KubeletError as error:
+            return report.but(error=str(error))
+        return report.but(gpus=self._gpus, offered=offered, allocations=allocations)
+
+    def _pace(self, record: MigNodeSpec, unwell: object) -> Pace:
+        if unwell or (record.stall and not record.change):
+            return UNWELL
+        return IN_A_CHANGE if record.change else AT_REST
+
+    async def _write(self, report: Report, version: str | None) -> None:
+        self.mirror.put(
+            await self.api.put_field(
+                MIG_NODES, self.name, "/status/agent", report.to_json(), version=version
+            )
+        )

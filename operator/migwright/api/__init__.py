@@ -1,0 +1,1 @@
+"""The resources, labels and conditions through which users and our two processes talk."""

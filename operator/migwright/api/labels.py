@@ -1,0 +1,38 @@
+"""The names of labels, annotations and taints, ours and NVIDIA's."""
+
+GROUP = "migwright.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+RETRY = f"{GROUP}/retry"
+UNDO = f"{GROUP}/undo"
+RECONFIGURING_TAINT = f"{GROUP}/reconfiguring"
+
+CONFIG = "nvidia.com/mig.config"
+CONFIG_STATE = "nvidia.com/mig.config.state"
+STRATEGY = "nvidia.com/mig.strategy"
+MIG_CAPABLE = "nvidia.com/mig.capable"
+
+DEPLOY_PREFIX = "nvidia.com/gpu.deploy."
+DEPLOY_PLUGIN = DEPLOY_PREFIX + "device-plugin"
+DEPLOY_CLIENTS = (
+    DEPLOY_PLUGIN,
+    DEPLOY_PREFIX + "gpu-feature-discovery",
+    DEPLOY_PREFIX + "dcgm-exporter",
+    DEPLOY_PREFIX + "dcgm",
+    DEPLOY_PREFIX + "nvsm",
+    DEPLOY_PREFIX + "client",
+)
+PAUSED = "paused-for-mig-change"
+
+# A layout that selected nodes by one of these would unselect them by being applied.
+CHANGED_BY_LAYOUTS = (
+    "nvidia.com/gpu.product",
+    "nvidia.com/gpu.count",
+    "nvidia.com/gpu.memory",
+    CONFIG_STATE,
+    *DEPLOY_CLIENTS,
+)
+
+APP = "app.kubernetes.io/name"
+COMPONENT = "app.kubernetes.io/component"

@@ -1,0 +1,147 @@
+"""The MigLayout resource. Docstrings here are what `kubectl explain` prints."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+import pydantic
+
+from migwright.api import labels
+from migwright.api.conditions import Condition
+from migwright.api.selectors import LabelSelector
+from migwright.documents import Frozen
+from migwright.hardware.names import parse_profile
+from migwright.hardware.node_file import MAX_GPUS
+
+MAX_RULES = 64
+DURATION_PATTERN = "^(?:([0-9]{1,4})h)?(?:([0-9]{1,5})m)?(?:([0-9]{1,6})s)?$"
+PERCENT_PATTERN = "^([1-9][0-9]?|100)%$"
+
+
+def to_timedelta(text: object) -> timedelta:
+    match = re.match(DURATION_PATTERN, text) if isinstance(text, str) else None
+    hours, minutes, seconds = map(int, match.groups("0")) if match else (0, 0, 0)
+    if not hours + minutes + seconds:
+        raise ValueError("must be a duration above zero, like 90s, 10m or 1h30m")
+    return timedelta(hours=hours, minutes=minutes, seconds=seconds)
+
+
+def _check_duration(text: object) -> object:
+    to_timedelta(text)
+    return text
+
+
+def _check_profiles(counts: dict[str, int]) -> dict[str, int]:
+    names = [parse_profile(name) for name in counts]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"{repeated[0]} is given twice")
+    return counts
+
+
+Duration = Annotated[str, pydantic.BeforeValidator(_check_duration)]
+Count = Annotated[int, pydantic.Field(strict=True, ge=0, le=1000)]
+Counts = Annotated[
+    dict[str, Count], pydantic.Field(max_length=16), pydantic.AfterValidator(_check_profiles)
+]
+Index = Annotated[int, pydantic.Field(strict=True, ge=0, lt=MAX_GPUS)]
+Model = Annotated[str, pydantic.Field(min_length=1, max_length=96)]
+
+
+class GpuRule(Frozen):
+    """What some of a node's GPUs should hold."""
+
+    models: tuple[Model, ...] | None = pydantic.Field(None, min_length=1, max_length=32)
+    """Only GPUs of these models: a family (H200), catalogue key, product name or PCI id."""
+    devices: tuple[Index, ...] | None = pydantic.Field(None, min_length=1, max_length=MAX_GPUS)
+    """Only the GPUs with these indices, as `nvidia-smi -L` counts them."""
+    mig_enabled: pydantic.StrictBool | None = None
+    """False turns MIG off. True is implied by instances."""
+    instances: Counts | None = None
+    """How many of each profile each GPU holds, such as {3g: 1, 1g.10gb: 4}. Without a memory
+    size, a name means that model's profile of that many slices with the most instances."""
+
+    @pydantic.model_validator(mode="after")
+    def _says_what_it_wants(self) -> Self:
+        if self.mig_enabled is False and self.instances:
+            raise ValueError("a GPU with migEnabled: false cannot have instances")
+        if self.mig_enabled is None and self.instances is None:
+            raise ValueError("give instances, or migEnabled: false")
+        return self
+
+
+class Disruption(Frozen):
+    """What a change may do to the pods on a node."""
+
+    evict: Literal["Affected", "Node", "Wait", "Never"] = "Affected"
+    """Affected evicts only the pods on instances that go. Node drains the whole node. Wait cordons
+    and lets the affected pods end. Never does not cordon until they have ended."""
+    drain_timeout: Duration = "10m"
+    """How long a node stays cordoned for its pods to leave. Then it is uncordoned and stalls."""
+    evict_unmanaged_pods: pydantic.StrictBool = False
+    """Evict pods that have no controller, which nothing will re-create."""
+    delete_empty_dir_data: pydantic.StrictBool = False
+    """Evict pods with an emptyDir volume on disk, whose data is lost. One in memory never blocks."""
+    reboot: Literal["Never", "IfNeeded"] = "Never"
+    """IfNeeded drains and reboots a node whose GPUs cannot change their MIG mode any other way."""
+
+
+class Rollout(Frozen):
+    """How a change spreads over nodes."""
+
+    max_unavailable: int | str = 1
+    """How many nodes change at once: a number, or a percentage, rounded down but at least 1."""
+
+    @pydantic.field_validator("max_unavailable", mode="before")
+    @classmethod
+    def _allows_something(cls, value: object) -> object:
+        if (type(value) is int and value > 0) or re.match(PERCENT_PATTERN, str(value)):
+            return value
+        raise ValueError("must be at least 1, or from 1% to 100%; to stop, set paused: true")
+
+    def allowed(self, nodes: int) -> int:
+        if isinstance(self.max_unavailable, int):
+            return self.max_unavailable
+        return max(1, nodes * int(self.max_unavailable.removesuffix("%")) // 100)
+
+
+class Policy(Frozen):
+    disruption: Disruption = Disruption()
+    rollout: Rollout = Rollout()
+    paused: pydantic.StrictBool = False
+    """Start no change. Nodes that are changing finish."""
+
+
+class MigLayoutSpec(Policy):
+    """The MIG layout that some nodes should have, and how they may get there."""
+
+    node_selector: LabelSelector | None = None
+    """The nodes that get this layout. Without it, only the node label nvidia.com/mig.config
+    chooses the layout. That label outranks every selector."""
+    gpus: tuple[GpuRule, ...] = pydantic.Field(min_length=1, max_length=MAX_RULES)
+    """A later rule overrides an earlier one. A GPU that no rule names is left alone."""
+
+    @pydantic.field_validator("node_selector")
+    @classmethod
+    def _outlasts_the_change(cls, selector: LabelSelector | None) -> LabelSelector | None:
+        if selector is not None:
+            for key in (*selector.match_labels, *(r.key for r in selector.match_expressions)):
+                if key in labels.CHANGED_BY_LAYOUTS:
+                    raise ValueError(f"a layout changes {key}: choose GPUs with gpus[].models")
+        return selector
+
+
+class MigLayoutStatus(Frozen):
+    """How far the layout has got."""
+
+    observed_generation: int = -1
+    """The generation that this status describes."""
+    conditions: tuple[Condition, ...] = ()
+    """Ready, and Reconciling or Stalled."""
+    nodes: int = 0
+    """How many nodes have this layout as their source."""
+    ready: int = 0
+    """How many of them hold it and offer its devices."""
+    changing: int = 0
+    """How many of them have a change under way."""
+    stalled: int = 0
+    """How many of them need a person."""

@@ -1,0 +1,158 @@
+"""The MigNode resource. Only its conditions and printer columns are public."""
+
+import enum
+from datetime import datetime
+
+from migwright.api.conditions import Condition, Phase, Verdict
+from migwright.api.miglayout import Disruption
+from migwright.api.orders import Order, Report
+from migwright.documents import Frozen
+from migwright.hardware.inventory import GpuState
+from migwright.hardware.strategy import Strategy
+
+_LABELLED_BUDGET = "/labelled"  # No MigLayout can have a slash in its name.
+
+
+class SourceKind(enum.StrEnum):
+    """Where a name in the node label is looked up, in this order."""
+
+    MIG_LAYOUT = "MigLayout"
+    CONFIG_MAP = "ConfigMap"
+    BUILT_IN = "BuiltIn"
+
+
+class SourceRef(Frozen):
+    kind: SourceKind
+    name: str
+
+    @property
+    def budget(self) -> str:
+        """Names the nodes that share one rollout budget."""
+        return self.name if self.kind is SourceKind.MIG_LAYOUT else _LABELLED_BUDGET
+
+    def __str__(self) -> str:
+        kinds = {SourceKind.CONFIG_MAP: "config", SourceKind.BUILT_IN: "built-in layout"}
+        return f"{kinds.get(self.kind, self.kind)} {self.name}"
+
+
+class Level(enum.StrEnum):
+    """How much a change disturbs, from least to most."""
+
+    NONE = "None"
+    INSTANCES = "Instances"
+    GPU = "Gpu"
+    NODE = "Node"
+
+
+class Stage(enum.StrEnum):
+    CORDONING = "Cordoning"
+    EVICTING = "Evicting"
+    PAUSING = "Pausing"
+    APPLYING = "Applying"
+    REBOOTING = "Rebooting"
+    ROLLING_BACK = "RollingBack"
+    VERIFYING = "Verifying"
+    STRANDED = "Stranded"
+
+
+class Victim(Frozen):
+    name: str
+    uid: str
+
+
+class Failure(Frozen):
+    reason: str
+    message: str
+
+
+class Change(Frozen):
+    """The change under way. While it is stored, the node has a place in the budget."""
+
+    id: str
+    source: SourceRef
+    digest: str
+    policy: Disruption
+    restoring: bool = False
+    boot_id: str
+    stage: Stage
+    deadline: datetime
+    level: Level
+    before: tuple[GpuState, ...]
+    after: tuple[GpuState, ...]
+    victims: tuple[Victim, ...] = ()
+    may_reboot: bool = False
+    rebooted: bool = False
+    taint: bool = False
+    """Some GPU client obeys no deploy label, so only a taint keeps it away."""
+    orders: int = 0
+    refusals: int = 0
+    order: Order | None = None
+    failure: Failure | None = None
+    """Why it is being rolled back."""
+
+
+class Verified(Frozen):
+    """The placements that last worked, which are restored after a boot."""
+
+    boot_id: str
+    digest: str
+    gpus: tuple[GpuState, ...]
+
+
+class Stall(Failure):
+    """Why the last change gave up. It is not tried again until something is different."""
+
+    digest: str
+    restore_of_boot: str | None = None
+    victims: tuple[Victim, ...] = ()
+
+
+class Reading(Frozen):
+    token: str
+    asked_at: datetime
+
+
+class MigNodeSpec(Frozen):
+    """The controller's memory and its orders to the agent. Not for users to edit."""
+
+    strategy: Strategy | None = None
+    labelled: SourceRef | None = None
+    """What the node label last resolved to, so that it never falls through to another source."""
+    inherited_label: str | None = None
+    """The label that the node had when first seen, which may evict nobody without approval."""
+    retried: str | None = None
+    stuck_mode_boot: str | None = None
+    """The boot in which a reset did not switch the mode, so that only a reboot will."""
+    reading: Reading | None = None
+    change: Change | None = None
+    verified: Verified | None = None
+    stall: Stall | None = None
+
+
+class Summary(Frozen):
+    """The part of the status that the controller writes."""
+
+    observed_generation: int = -1
+    """The generation that this status describes."""
+    conditions: tuple[Condition, ...] = ()
+    """Ready, and Reconciling or Stalled."""
+    phase: Phase | None = None
+    """Where the node is in a change."""
+    layout: str | None = None
+    """The name of the node's layout."""
+    digest: str | None = None
+    """A hash of the layout's content, so that an old success is not taken for a new one."""
+    instances: str | None = None
+    """The MIG devices that the node has."""
+
+    @property
+    def verdict(self) -> Verdict | None:
+        if self.phase is None or not self.conditions:
+            return None
+        return Verdict(self.phase, self.conditions[0].reason, self.conditions[0].message)
+
+
+class MigNodeStatus(Summary):
+    """The state of one node's GPUs."""
+
+    agent: Report | None = None

@@ -1,0 +1,66 @@
+"""What the controller and an agent say to each other through a MigNode."""
+
+import enum
+
+from migwright.documents import Frozen
+from migwright.hardware.inventory import Gpu, GpuState, Placement
+
+PROTOCOL = 1
+
+
+class GpuOrder(Frozen):
+    target: GpuState
+    may_destroy: tuple[Placement, ...] = ()
+
+
+class Order(Frozen):
+    """One thing for the agent to do: reach these states, or reboot."""
+
+    id: str
+    boot_id: str
+    """The only boot in which it may be carried out."""
+    gpus: tuple[GpuOrder, ...] = ()
+    reboot: bool = False
+    finished_pods: tuple[str, ...] = ()
+    """Pods that hold nothing, although the kubelet may still list them."""
+
+
+class Outcome(enum.StrEnum):
+    STARTED = "Started"
+    DONE = "Done"
+    STILL_OFFERED = "StillOffered"  # The device plugin did not stop. Nothing was touched.
+    REFUSED = "Refused"  # Something holds what would go. Nothing was touched.
+    MODE_PENDING = "ModePending"
+    FAILED = "Failed"
+
+
+class Progress(Frozen):
+    id: str
+    outcome: Outcome
+    message: str = ""
+
+
+class Devices(Frozen):
+    """Device ids of one resource, as the kubelet knows them."""
+
+    resource: str
+    ids: tuple[str, ...]
+
+
+class Allocation(Devices):
+    pod: str
+    """namespace/name: the kubelet gives no UID."""
+
+
+class Report(Frozen):
+    """What the agent last saw."""
+
+    protocol: int = PROTOCOL
+    boot_id: str
+    token: str = ""
+    """Echoes spec.reading.token, to show that this was read after it was asked for."""
+    error: str | None = None
+    gpus: tuple[Gpu, ...] = ()
+    offered: tuple[Devices, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    order: Progress | None = None

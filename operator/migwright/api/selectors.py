@@ -1,0 +1,41 @@
+"""Kubernetes label selectors."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+import pydantic
+
+from migwright.documents import Frozen
+
+LabelValue = Annotated[str, pydantic.Field(max_length=63)]
+
+
+class Requirement(Frozen):
+    key: str = pydantic.Field(max_length=317)
+    """The label's name."""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How the label relates to the values."""
+    values: tuple[LabelValue, ...] = pydantic.Field((), max_length=1000)
+    """Required for In and NotIn, and empty otherwise."""
+
+    @pydantic.model_validator(mode="after")
+    def _values_suit_the_operator(self) -> Self:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise ValueError("In and NotIn need values; Exists and DoesNotExist take none")
+        return self
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class LabelSelector(Frozen):
+    match_labels: dict[str, LabelValue] = pydantic.Field({}, max_length=64)
+    """Labels that must all have these values."""
+    match_expressions: tuple[Requirement, ...] = pydantic.Field((), max_length=64)
+    """Requirements that must all hold."""
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.holds(labels) for requirement in self.match_expressions
+        )

@@ -1,0 +1,34 @@
+"""The controller's settings, which the chart passes as JSON."""
+
+from migwright.api.miglayout import Duration, Policy
+from migwright.api.selectors import LabelSelector
+from migwright.documents import Frozen
+from migwright.hardware.strategy import Strategy
+
+
+class ConfigMapRef(Frozen):
+    namespace: str
+    name: str
+    key: str = "config.yaml"
+
+
+class Timeouts(Frozen):
+    # Pause and order add up to less than the five minutes after which the kubelet forgets a
+    # stopped plugin, and the containers of pods that stay can no longer restart.
+    reading: Duration = "2m"
+    pause: Duration = "90s"
+    order: Duration = "3m"
+    reboot: Duration = "20m"
+    verify: Duration = "3m"
+
+
+class Settings(Frozen):
+    namespace: str | None = None
+    """Where migwright's own pods run."""
+    strategy: Strategy | None = None
+    config_map: ConfigMapRef | None = None
+    labelled: Policy = Policy()
+    """The policy for layouts from the ConfigMap and for built-in ones."""
+    clients: tuple[LabelSelector, ...] = ()
+    """DaemonSet pods that must restart for a change but obey no deploy label."""
+    timeouts: Timeouts = Timeouts()

@@ -1,0 +1,1 @@
+"""The process that decides. It never touches hardware."""

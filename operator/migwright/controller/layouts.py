@@ -1,0 +1,48 @@
+"""One pass over one MigLayout: sum up its nodes in its status."""
+
+import dataclasses
+from collections.abc import Callable
+from datetime import datetime
+
+from migwright.api.conditions import Phase, Verdict
+from migwright.api.mignode import SourceKind, SourceRef
+from migwright.controller import events
+from migwright.controller.fleet import Fleet
+from migwright.kube.client import MIG_LAYOUTS, Api
+from migwright.lifecycle.rollup import layout_status
+
+
+@dataclasses.dataclass(frozen=True)
+class LayoutReconciler:
+    api: Api
+    fleet: Fleet
+    clock: Callable[[], datetime]
+
+    async def reconcile(self, name: str) -> None:
+        fleet, now = self.fleet, self.clock()
+        layout = fleet.layouts.items.get(name)
+        if layout is None:
+            return
+        ref, selector = SourceRef(kind=SourceKind.MIG_LAYOUT, name=name), layout.named.selector
+        verdicts, outranked = {}, []
+        for node in fleet.gpu_nodes():
+            source = fleet.source(node.name)
+            if source and (source.ref == ref or name in source.rivals):
+                verdicts[node.name] = fleet.verdict(node.name)
+            elif selector and selector.matches(node.labels):
+                outranked.append(node.name)
+        old = layout.status
+        status = layout_status(
+            layout.named, verdicts, outranked, previous=old, generation=layout.generation, now=now
+        )
+        if status == old:
+            return
+        patch = {"status": status.to_json()}
+        fleet.layouts.put(await self.api.patch(MIG_LAYOUTS, name, patch, "status"))
+
+        # Its nodes announce the steps between; here, only how it ended is news.
+        ready, types = status.conditions[0], {each.type for each in status.conditions}
+        if "Reconciling" not in types and ready.reason not in (c.reason for c in old.conditions):
+            phase = Phase.STALLED if "Stalled" in types else Phase.READY
+            verdict = Verdict(phase, ready.reason, ready.message)
+            await events.announce(self.api, "MigLayout", name, layout.uid, verdict, now)

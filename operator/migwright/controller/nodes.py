@@ -1,0 +1,151 @@
+"""One pass over one node: observe, ask the lifecycle, and do as it says."""
+
+import asyncio
+import dataclasses
+from collections.abc import Callable
+from datetime import datetime
+
+from migwright.api import labels
+from migwright.api.conditions import Phase, Reason, Verdict
+from migwright.api.mignode import MigNodeSpec, Summary
+from migwright.controller import events
+from migwright.controller.fleet import Fleet
+from migwright.documents import Json
+from migwright.hardware.inventory import count_devices, describe_counts
+from migwright.kube.client import MIG_NODES, NODES, Api
+from migwright.lifecycle.machine import next_step
+from migwright.lifecycle.marks import marks_patch
+from migwright.lifecycle.observed import Node, Observed
+from migwright.lifecycle.steps import Evict, Hold, Store
+
+AT_ONCE = 0.0
+_NO_NEWS = (Reason.PLANNING, Reason.UNMANAGED)
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeReconciler:
+    api: Api
+    fleet: Fleet
+    clock: Callable[[], datetime]
+
+    async def reconcile(self, name: str) -> float | None:
+        """Take one step, and return the seconds after which to come back unprompted."""
+        fleet = self.fleet
+        await self._refresh_if_at_stake(name)
+        node, mig_node = fleet.nodes.items.get(name), fleet.mig_nodes.items.get(name)
+        if node is None or not (fleet.has_gpus(node) or labels.UNDO in node.annotations):
+            return None  # The garbage collector takes the MigNode of a deleted node.
+        if mig_node is None:
+            await self._create(node)
+            return AT_ONCE
+        if mig_node.owner_uid not in (None, node.uid):
+            return None  # It belongs to an earlier node of this name, and is about to go.
+        if patch := marks_patch(node, mig_node.record.change):
+            await self._patch_node(name, patch)
+            return AT_ONCE
+
+        refusals: dict[str, str] = {}
+        while name in fleet.nodes.items and name in fleet.mig_nodes.items:
+            seen = dataclasses.replace(fleet.observe(name), refusals=refusals)
+            if marks_patch(seen.node, seen.record.change):
+                break  # Someone uncordoned it while we were evicting.
+            match next_step(seen, self.clock()):
+                case Store(record):
+                    await self._store(name, record)
+                    break
+                case Evict() as step:
+                    refusals |= await self._evict(step)
+                case Hold(verdict, wake_at):
+                    await self._show(seen, verdict)
+                    return wake_at and (wake_at - self.clock()).total_seconds()
+        return AT_ONCE
+
+    async def _refresh_if_at_stake(self, name: str) -> None:
+        """A cache is good enough to find that there is nothing to do, but not to act on."""
+        fleet = self.fleet
+        mig_node = fleet.mig_nodes.items.get(name)
+        if name in fleet.claiming or (mig_node and mig_node.record.change):
+            known = [pod.name for pod in fleet.pods_on(name)]
+            await asyncio.gather(
+                fleet.nodes.refresh(self.api, name),
+                fleet.mig_nodes.refresh(self.api, name),
+                fleet.pods.relist(self.api, f"spec.nodeName={name}", known),
+            )
+            fleet.release_claim(name)
+
+    async def _create(self, node: Node) -> None:
+        owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+        body = {
+            "apiVersion": labels.API_VERSION,
+            "kind": "MigNode",
+            "metadata": {"name": node.name, "ownerReferences": [owner]},
+            "spec": MigNodeSpec(inherited_label=node.config_label).to_json(),
+        }
+        self.fleet.mig_nodes.put(await self.api.create(MIG_NODES, "", body))
+
+    async def _store(self, name: str, record: MigNodeSpec) -> None:
+        mirror = self.fleet.mig_nodes
+        if record.change:  # Counted from now, so that no other node takes the place meanwhile.
+            self.fleet.claiming[name] = record.change.source.budget
+        version = str(mirror.versions[name])
+        mirror.put(
+            await self.api.put_field(MIG_NODES, name, "/spec", record.to_json(), version=version)
+        )
+
+    async def _evict(self, step: Evict) -> dict[str, str]:
+        answers = await asyncio.gather(
+            *(self.api.evict(pod.name, pod.uid, dry_run=step.dry_run) for pod in step.pods)
+        )
+        for pod, refusal in zip(step.pods, answers, strict=True):
+            if not (step.dry_run or refusal or pod.is_client):
+                await events.announce_eviction(self.api, pod, self.clock())
+        return {pod.uid: answer for pod, answer in zip(step.pods, answers, strict=True)}
+
+    async def _show(self, seen: Observed, verdict: Verdict) -> None:
+        name, source = seen.node.name, seen.source
+        mig_node = self.fleet.mig_nodes.items[name]
+        old, now = mig_node.summary, self.clock()
+
+        # On a node that never had a layout from us, the label is someone else's.
+        state = verdict.config_state if source or seen.record.change else None
+        if (state or old.layout) and state != seen.node.labels.get(labels.CONFIG_STATE):
+            await self._patch_node(name, {"metadata": {"labels": {labels.CONFIG_STATE: state}}})
+
+        def summary(generation: int) -> Summary:
+            return Summary(
+                observed_generation=generation,
+                conditions=verdict.conditions(old.conditions, generation=generation, now=now),
+                phase=verdict.phase,
+                layout=source and source.ref.name,
+                digest=source and source.digest,
+                instances=old.instances if seen.record.change else _instances(seen),
+            )
+
+        # While it is reconciling, a generation that lags tells a reader nothing different.
+        if old == summary(old.observed_generation if verdict.reconciling else mig_node.generation):
+            return
+        status = summary(mig_node.generation).model_dump(mode="json", by_alias=True)
+        self.fleet.mig_nodes.put(
+            await self.api.patch(MIG_NODES, name, {"status": status}, "status")
+        )
+        before = old.verdict
+        if verdict.reason not in _NO_NEWS and (before is None or _news(before) != _news(verdict)):
+            await events.announce(self.api, "MigNode", name, mig_node.uid, verdict, now)
+
+    async def _patch_node(self, name: str, patch: Json) -> None:
+        mirror = self.fleet.nodes
+        patch.setdefault("metadata", {})["resourceVersion"] = str(mirror.versions[name])
+        mirror.put(await self.api.patch(NODES, name, patch))
+
+
+def _news(verdict: Verdict) -> tuple[str, bool]:
+    return verdict.reason, verdict.phase is Phase.STALLED
+
+
+def _instances(seen: Observed) -> str | None:
+    if seen.report is None or seen.report.error:
+        return None
+    gpus = seen.report.gpus
+    counts = count_devices(placement for gpu in gpus for placement in gpu.placements)
+    counts["whole GPU"] = sum(not gpu.mig_enabled for gpu in gpus)
+    return describe_counts(counts) or "none"

@@ -1,0 +1,62 @@
+"""A work queue in which a task waits at most once, and never runs beside itself."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+import structlog
+
+from migwright.kube.client import ApiError
+
+FIRST_BACKOFF_SECONDS = 0.1
+LONGEST_BACKOFF_SECONDS = 30
+
+T = TypeVar("T", bound=Hashable)
+log = structlog.get_logger(__name__)
+
+
+class WorkQueue(Generic[T]):
+    def __init__(self) -> None:
+        self._ready: asyncio.Queue[T] = asyncio.Queue()
+        self._waiting: set[T] = set()
+        self._running: set[T] = set()
+        self._timers: dict[T, asyncio.TimerHandle] = {}
+        self._backoff: dict[T, float] = {}
+
+    def add(self, task: T) -> None:
+        if task not in self._waiting:
+            self._waiting.add(task)
+            if task not in self._running:
+                self._ready.put_nowait(task)
+
+    async def serve(self, handle: Callable[[T], Awaitable[float | None]], *, workers: int) -> None:
+        """Run tasks for ever. A handler returns the seconds after which to run it again."""
+        await asyncio.gather(*(self._work(handle) for _ in range(workers)))
+
+    async def _work(self, handle: Callable[[T], Awaitable[float | None]]) -> None:
+        while True:
+            task = await self._ready.get()
+            self._waiting.remove(task)
+            self._running.add(task)
+            if timer := self._timers.pop(task, None):
+                timer.cancel()
+            delay = await self._attempt(handle, task)
+            self._running.remove(task)
+            if task in self._waiting:
+                self._ready.put_nowait(task)
+            elif delay is not None:
+                self._timers[task] = asyncio.get_running_loop().call_later(delay, self.add, task)
+
+    async def _attempt(
+        self, handle: Callable[[T], Awaitable[float | None]], task: T
+    ) -> float | None:
+        backoff = self._backoff.pop(task, FIRST_BACKOFF_SECONDS)
+        try:
+            return await handle(task)
+        except ApiError as error:
+            if error.status != 409:  # Losing a race is routine.
+                log.warning("will try again", task=str(task), error=str(error))
+        except Exception:
+            log.exception("will try again", task=str(task))
+        self._backoff[task] = min(2 * backoff, LONGEST_BACKOFF_SECONDS)
+        return backoff

@@ -1,0 +1,1 @@
+"""The NVIDIA driver, through NVML and nvidia-smi."""

@@ -1,0 +1,124 @@
+"""Reading GPUs, and changing them. Whatever only looks is given only the reader."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from migwright.documents import Json
+from migwright.driver.host import DriverError, Host
+from migwright.hardware import listings
+from migwright.hardware.catalogue import Catalogue
+from migwright.hardware.inventory import Gpu, Instance, Placement, Process
+from migwright.hardware.names import parse_profile
+from migwright.hardware.profiles import Profile
+
+_IN_USE = 19
+
+
+class InUseError(DriverError):
+    pass
+
+
+class Reader:
+    def __init__(self, host: Host, catalogue: Catalogue) -> None:
+        self._host, self._catalogue = host, catalogue
+
+    def read(self) -> tuple[Gpu, ...]:
+        try:
+            return tuple(self._catalogue.complete(self._gpu(each)) for each in self._nvml("read"))
+        except ValueError as error:
+            raise DriverError(
+                f"the driver lists something that is not understood: {error}"
+            ) from None
+
+    def disagreement(self, gpus: Sequence[Gpu]) -> str:
+        """Say where nvidia-smi, as a second witness, sees other instances than NVML did."""
+        listed = {row.uuid: row for row in listings.parse_gpus(self._nvidia_smi("-L"))}
+        placed = listings.parse_instances(self._nvidia_smi("mig", "-lgi"))
+        for gpu in gpus:
+            row = listed.get(gpu.uuid)
+            if (
+                row is None
+                or {each.uuid for each in row.devices}
+                != {uuid for instance in gpu.instances for uuid in instance.uuids}
+                or {(each.name, each.start) for each in placed if each.gpu == row.index}
+                != {(each.profile, each.start) for each in gpu.placements}
+            ):
+                return f"nvidia-smi and NVML list different instances on {gpu}"
+        return ""
+
+    def _nvidia_smi(self, *arguments: str) -> str:
+        """Return what it printed. Neither that nor its exit status shows that anything happened."""
+        driver = self._host.find_driver()
+        done = self._host.run(
+            [driver.nvidia_smi, *arguments], env={"LD_PRELOAD": str(driver.library)}
+        )
+        return done.stdout or done.stderr
+
+    def _nvml(self, operation: str, *arguments: object) -> Any:
+        library = self._host.find_driver().library
+        command = [sys.executable, "-P", "-m", "migwright.driver.nvml", str(library), operation]
+        done = self._host.run(command, stdin=json.dumps(arguments))
+        if done.returncode:
+            last_words = done.stderr.strip().rpartition("\n")[2]
+            raise DriverError(f"NVML ended with status {done.returncode}: {last_words}")
+        answer = json.loads(done.stdout)
+        if "error" in answer:
+            raise (InUseError if answer["code"] == _IN_USE else DriverError)(answer["error"])
+        return answer["result"]
+
+    def _gpu(self, read: Json) -> Gpu:
+        def processes(instance_id: int | None) -> tuple[Process, ...]:
+            ids = {each["id"] for each in read["instances"]}
+            found = {
+                self._host.identify(each["pid"])
+                for each in read["processes"]
+                if instance_id == (each["instance"] if each["instance"] in ids else None)
+            }
+            return tuple(sorted(found, key=str))
+
+        instances = [
+            Instance(
+                placement=Placement(
+                    profile=parse_profile(each["profile"]).instance,
+                    start=each["start"],
+                    compute=tuple(sorted(each["compute"], reverse=True)),
+                ),
+                uuids=each["uuids"],
+                processes=processes(each["id"]),
+            )
+            for each in sorted(read["instances"], key=lambda each: each["start"])
+        ]
+        table = sorted(map(Profile.model_validate, read["profiles"]), key=_as_nvidia_smi_lists)
+        return Gpu.model_validate(
+            read | {"profiles": table, "instances": instances, "processes": processes(None)}
+        )
+
+
+class Driver(Reader):
+    def destroy(self, instances: Iterable[tuple[Gpu, Placement]]) -> None:
+        self._change("destroy", instances)
+
+    def create(self, instances: Iterable[tuple[Gpu, Placement]]) -> None:
+        self._change("create", instances)
+
+    def request_mode(self, gpus: Sequence[Gpu], *, enabled: bool) -> str:
+        return self._nvidia_smi("-i", _selection(gpus), "-mig", str(int(enabled)))
+
+    def reset(self, gpus: Sequence[Gpu]) -> str:
+        return self._nvidia_smi("-r", "-i", _selection(gpus))
+
+    def _change(self, operation: str, instances: Iterable[tuple[Gpu, Placement]]) -> None:
+        steps = [{"gpu": gpu.uuid, "index": gpu.index, **each.to_json()} for gpu, each in instances]
+        if steps:
+            self._nvml(operation, steps)
+
+
+def _selection(gpus: Sequence[Gpu]) -> str:
+    assert gpus, "without a selection, nvidia-smi acts on every GPU"
+    return ",".join(gpu.uuid for gpu in gpus)
+
+
+def _as_nvidia_smi_lists(profile: Profile) -> tuple[int, int, int]:
+    return profile.slices, profile.size, profile.id

@@ -1,0 +1,229 @@
+"""The child process that talks to NVML: one operation, JSON in and out, then it exits.
+
+An open NVML session blocks resets and driver upgrades, keeps listing devices that are gone, and
+can hang. So none outlives its operation. This module imports little, to start quickly.
+"""
+
+import ctypes
+import json
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import pynvml
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+# On some drivers instanceCount is too low to size an array by.
+_ARRAY_LENGTH = 64
+_ABSENT = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_INVALID_ARGUMENT)
+_ARCHITECTURES = {7: "ampere", 8: "ada", 9: "hopper", 10: "blackwell"}
+_PASSTHROUGH = 1
+_GPU_PROFILES = range(18)
+_COMPUTE_PROFILES = range(8)  # Profile 8, 7_SLICE_NVL, may be listed and yet fail.
+
+
+class Failure(Exception):
+    def __init__(self, action: str, cause: object, code: int = 0) -> None:
+        super().__init__(f"could not {action}: {cause}")
+        self.code = code
+
+
+def read() -> list[Json]:
+    return [_read_gpu(index) for index in range(pynvml.nvmlDeviceGetCount())]
+
+
+def destroy(instances: list[Json]) -> None:
+    for wanted in instances:
+        _attempt("destroy", _destroy, wanted)
+
+
+def create(instances: list[Json]) -> None:
+    for wanted in instances:
+        _attempt("create", _create, wanted)
+
+
+def _attempt(verb: str, act: Callable[[Any, Json], None], wanted: Json) -> None:
+    action = f"{verb} {wanted['profile']} at {wanted['start']} on GPU {wanted['index']}"
+    try:
+        act(pynvml.nvmlDeviceGetHandleByUUID(wanted["gpu"]), wanted)
+    except pynvml.NVMLError as error:
+        raise Failure(action, error, error.value) from None
+    except LookupError as error:
+        raise Failure(action, error) from None
+
+
+def _destroy(gpu: Any, wanted: Json) -> None:
+    for profile, instance, info in _gpu_instances(gpu):
+        if (_name(profile), info.placement.start) == (wanted["profile"], wanted["start"]):
+            for _, compute_instance in _compute_instances(instance):
+                pynvml.nvmlComputeInstanceDestroy(compute_instance)
+            pynvml.nvmlGpuInstanceDestroy(instance)
+
+
+def _create(gpu: Any, wanted: Json) -> None:
+    profile = next((each for each in _gpu_profiles(gpu) if _name(each) == wanted["profile"]), None)
+    if profile is None:
+        raise LookupError("the driver lists no such profile")
+    place = pynvml.c_nvmlGpuInstancePlacement_t(wanted["start"], _placements(gpu, profile)[0].size)
+    instance = pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(gpu, profile.id, ctypes.byref(place))
+    offered = list(_compute_profiles(instance))
+    for slices in wanted["compute"]:
+        # A double-memory 1g offers two 1-slice profiles, and the first leaves SMs unused.
+        fitting = [each for each in offered if each.sliceCount == slices]
+        if not fitting:
+            raise LookupError(f"it offers no compute instance of {slices} slices")
+        best = max(fitting, key=lambda each: each.multiprocessorCount)
+        pynvml.nvmlGpuInstanceCreateComputeInstance(instance, best.id)
+
+
+def _read_gpu(index: int) -> Json:
+    gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
+    pci = pynvml.nvmlDeviceGetPciInfo(gpu)
+    mode = _optional(pynvml.nvmlDeviceGetMigMode, gpu)
+    enabled, pending = mode or (0, 0)
+    return {
+        "index": index,
+        "uuid": pynvml.nvmlDeviceGetUUID(gpu),
+        "name": pynvml.nvmlDeviceGetName(gpu),
+        "pciId": f"0x{pci.pciDeviceId:08X}:0x{pci.pciSubSystemId:08X}",
+        "architecture": _ARCHITECTURES.get(pynvml.nvmlDeviceGetArchitecture(gpu)),
+        "passthrough": _optional(pynvml.nvmlDeviceGetVirtualizationMode, gpu) == _PASSTHROUGH,
+        "migCapable": mode is not None,
+        "migEnabled": bool(enabled),
+        "migPending": bool(pending),
+        "profiles": list(_table(gpu)) if mode else [],
+        "instances": _instances(gpu) if enabled else [],
+        "processes": _processes(gpu),
+    }
+
+
+def _table(gpu: Any) -> Iterator[Json]:
+    for profile in _gpu_profiles(gpu):
+        if placements := _placements(gpu, profile):
+            yield {
+                "name": _name(profile),
+                "id": profile.id,
+                "maxInstances": profile.instanceCount,
+                "starts": sorted(each.start for each in placements),
+                "size": placements[0].size,
+                "memoryGib": round(profile.memorySizeMB / 1024, 2),
+                "sms": profile.multiprocessorCount,
+                "engines": {
+                    "ce": profile.copyEngineCount,
+                    "dec": profile.decoderCount,
+                    "enc": profile.encoderCount,
+                    "jpeg": profile.jpegCount,
+                    "ofa": profile.ofaCount,
+                },
+            }
+
+
+def _instances(gpu: Any) -> list[Json]:
+    """List by GPU instance: one with no compute instance has no MIG device, yet takes room."""
+    devices = []
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+        find = pynvml.nvmlDeviceGetMigDeviceHandleByIndex
+        if device := _optional(find, gpu, index, absent=(pynvml.NVML_ERROR_NOT_FOUND,)):
+            devices.append(
+                (pynvml.nvmlDeviceGetGpuInstanceId(device), pynvml.nvmlDeviceGetUUID(device))
+            )
+    return [
+        {
+            "id": info.id,
+            "profile": _name(profile),
+            "start": info.placement.start,
+            "compute": [each.sliceCount for each, _ in _compute_instances(instance)],
+            "uuids": sorted(uuid for owner, uuid in devices if owner == info.id),
+        }
+        for profile, instance, info in _gpu_instances(gpu)
+    ]
+
+
+def _processes(gpu: Any) -> list[Json]:
+    lists = (
+        pynvml.nvmlDeviceGetComputeRunningProcesses,
+        pynvml.nvmlDeviceGetGraphicsRunningProcesses,
+        pynvml.nvmlDeviceGetMPSComputeRunningProcesses,
+    )
+    return [
+        {"pid": process.pid, "instance": process.gpuInstanceId}
+        for listing in lists
+        for process in _optional(listing, gpu) or ()
+    ]
+
+
+def _gpu_profiles(gpu: Any) -> Iterator[Any]:
+    # These numbers are NVML's enum. They are not the ids that every other call takes.
+    found = (_optional(pynvml.nvmlDeviceGetGpuInstanceProfileInfo, gpu, n) for n in _GPU_PROFILES)
+    return filter(None, found)
+
+
+def _compute_profiles(instance: Any) -> Iterator[Any]:
+    describe = pynvml.nvmlGpuInstanceGetComputeInstanceProfileInfo
+    return filter(None, (_optional(describe, instance, n, 0) for n in _COMPUTE_PROFILES))
+
+
+def _placements(gpu: Any, profile: Any) -> list[Any]:
+    call = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements
+    return _optional(_array, call, pynvml.c_nvmlGpuInstancePlacement_t, gpu, profile.id) or []
+
+
+def _gpu_instances(gpu: Any) -> list[tuple[Any, Any, Any]]:
+    call = pynvml.nvmlDeviceGetGpuInstances
+    return [
+        (profile, instance, pynvml.nvmlGpuInstanceGetInfo(instance))
+        for profile in _gpu_profiles(gpu)
+        for instance in _array(call, pynvml.c_nvmlGpuInstance_t, gpu, profile.id)
+    ]
+
+
+def _compute_instances(instance: Any) -> list[tuple[Any, Any]]:
+    call = pynvml.nvmlGpuInstanceGetComputeInstances
+    return [
+        (profile, handle)
+        for profile in _compute_profiles(instance)
+        for handle in _array(call, pynvml.c_nvmlComputeInstance_t, instance, profile.id)
+    ]
+
+
+def _array(call: Callable[..., int], element: Any, owner: Any, profile_id: int) -> list[Any]:
+    values, count = (element * _ARRAY_LENGTH)(), ctypes.c_uint(_ARRAY_LENGTH)
+    call(owner, profile_id, values, ctypes.byref(count))
+    return list(values[: count.value])
+
+
+def _optional(call: Callable[..., T], *args: Any, absent: tuple[int, ...] = _ABSENT) -> T | None:
+    try:
+        return call(*args)
+    except pynvml.NVMLError as error:
+        if error.value in absent:
+            return None
+        raise
+
+
+def _name(profile: Any) -> str:
+    return str(profile.name).removeprefix("MIG ")
+
+
+def serve(library: str, operation: str, arguments: list[Any]) -> Json:
+    operations: dict[str, Callable[..., Any]] = {"read": read, "destroy": destroy, "create": create}
+    load = pkgutil.resolve_name(os.environ.get("MIGWRIGHT_NVML_LOADER", "ctypes:CDLL"))
+    try:
+        pynvml.nvmlLib = load(library)
+        pynvml.nvmlInit()
+        try:
+            return {"result": operations[operation](*arguments)}
+        finally:
+            pynvml.nvmlShutdown()
+    except Failure as error:
+        return {"error": str(error), "code": error.code}
+    except (pynvml.NVMLError, OSError) as error:
+        return {"error": f"the NVIDIA driver cannot be used: {error}", "code": 0}
+
+
+if __name__ == "__main__":
+    json.dump(serve(sys.argv[1], sys.argv[2], json.load(sys.stdin)), sys.stdout)

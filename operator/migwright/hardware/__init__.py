@@ -1,0 +1,1 @@
+"""What GPUs are and allow: profiles, placements, the catalogue and the inventory."""

@@ -1,0 +1,112 @@
+"""A node's GPUs as they are now."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from migwright.documents import Frozen
+from migwright.hardware.names import PciId, device_name
+from migwright.hardware.profiles import Profile, Start, Table
+
+
+class Placement(Frozen):
+    """A GPU instance by what outlives it: UUIDs and instance ids may or may not return."""
+
+    profile: str
+    start: Start
+    compute: tuple[int, ...]
+    """The slices of each of its compute instances, largest first."""
+
+    @property
+    def device_names(self) -> list[str]:
+        return [device_name(self.profile, size) for size in self.compute]
+
+    def __str__(self) -> str:
+        return f"{self.profile} at {self.start}"
+
+
+class Process(Frozen):
+    """A user of a GPU: a pod's, known by the pod, or the host's, known by pid and name."""
+
+    pod_uid: str | None = None
+    name: str | None = None
+
+
+class Instance(Frozen):
+    placement: Placement
+    uuids: tuple[str, ...] = ()
+    """Its MIG devices, one for each compute instance."""
+    processes: tuple[Process, ...] = ()
+
+
+class GpuState(Frozen):
+    """What a change can set on one GPU."""
+
+    uuid: str
+    mig_enabled: bool
+    placements: tuple[Placement, ...] = ()
+
+
+class Gpu(Frozen):
+    index: int
+    uuid: str
+    name: str
+    pci_id: str = ""
+    model: str | None = None
+    """Its key in the catalogue."""
+    architecture: str | None = None
+    passthrough: bool = False
+    mig_capable: bool = True
+    mig_enabled: bool = False
+    mig_pending: bool = False
+    """The mode that it will have after its next reset."""
+    profiles: Table = ()
+    instances: tuple[Instance, ...] = ()
+    processes: tuple[Process, ...] = ()
+    """Those that are on none of its instances."""
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        return by_start(instance.placement for instance in self.instances)
+
+    @property
+    def state(self) -> GpuState:
+        return GpuState(uuid=self.uuid, mig_enabled=self.mig_enabled, placements=self.placements)
+
+    @property
+    def reboots_to_switch_mode(self) -> bool:
+        # Ampere needs a reset, which a hypervisor does not pass on.
+        return self.architecture == "ampere" and self.passthrough
+
+    def profile(self, name: str) -> Profile:
+        return next(profile for profile in self.profiles if profile.name == name)
+
+    def has(self, target: GpuState) -> bool:
+        return self.state == target and self.mig_pending == target.mig_enabled
+
+    def is_a(self, model: str) -> bool:
+        """Match a PCI id, or whole words of the name or key: an H200 is no GH200."""
+        if pci_id := PciId.parse(model):
+            own = PciId.parse(self.pci_id)
+            return own is not None and pci_id.covers(own)
+        return any(words(model) in words(each) for each in (self.name, self.model or ""))
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} ({self.name.removeprefix('NVIDIA ')})"
+
+
+def words(name: str) -> str:
+    """Normalise a model's name so that `in` finds whole words in it."""
+    return " ".join(["", *re.findall("[a-z0-9]+", name.lower().removeprefix("nvidia ")), ""])
+
+
+def by_start(placements: Iterable[Placement]) -> tuple[Placement, ...]:
+    return tuple(sorted(placements, key=lambda placement: placement.start))
+
+
+def count_devices(placements: Iterable[Placement]) -> Counter[str]:
+    return Counter(name for placement in placements for name in placement.device_names)
+
+
+def describe_counts(counts: Counter[str]) -> str:
+    return " + ".join(f"{count} x {name}" for name, count in sorted(counts.items()) if count)

@@ -1,0 +1,193 @@
+"""The node file: a node's GPUs, and the pods on them, described offline."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import pydantic
+
+from migwright.documents import Frozen, InputError, Json
+from migwright.hardware import placement
+from migwright.hardware.catalogue import Catalogue
+from migwright.hardware.inventory import Gpu, Instance, Placement, Process, by_start, words
+from migwright.hardware.names import PciId, parse_profile
+from migwright.hardware.profiles import Start, Table, find_profile, nearest_profile
+from migwright.hardware.strategy import Strategy
+from migwright.hardware.usage import Holder, Usage, host_process
+
+MAX_GPUS = 64
+
+Pods = tuple[Annotated[str, pydantic.Field(min_length=1, max_length=317)], ...]
+
+
+class InstanceEntry(Frozen):
+    profile: str
+    start: Start
+    compute: tuple[pydantic.PositiveInt, ...] | None = None
+    pods: Pods = ()
+    processes: tuple[str, ...] = ()
+
+
+class GpuEntry(Frozen):
+    model: str
+    pci_id: str | None = None
+    uuid: str | None = None
+    architecture: str | None = None
+    mig_capable: bool = True
+    mig_enabled: bool | None = None
+    mig_pending: bool | None = None
+    instances: tuple[InstanceEntry, ...] = ()
+    pods: Pods = ()
+    processes: tuple[str, ...] = ()
+    profiles: Table = pydantic.Field((), max_length=24)
+
+
+class NodeFile(Frozen):
+    name: str = "node"
+    strategy: Strategy = "mixed"
+    passthrough: bool = False
+    gpus: tuple[GpuEntry, ...] = pydantic.Field(max_length=MAX_GPUS)
+
+    @pydantic.field_validator("strategy", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
+
+
+@dataclasses.dataclass(frozen=True)
+class GpuNode:
+    """All that planning needs to know about a node."""
+
+    name: str
+    strategy: Strategy
+    gpus: tuple[Gpu, ...]
+    usage: Usage = dataclasses.field(default_factory=Usage)
+
+
+def resolve(file: NodeFile, catalogue: Catalogue, *, at: str = "") -> GpuNode:
+    """Look up the file's models, and refuse a node that could not exist."""
+    gpus = []
+    holders: dict[tuple[int, int | None], frozenset[Holder]] = {}
+    for index, entry in enumerate(file.gpus):
+        try:
+            gpu = _card(entry, catalogue)
+            gpu = _with_instances(gpu, entry)
+        except InputError as error:
+            raise InputError(error.message, field=f"{at}gpus[{index}].{error.field}") from None
+        uuid = entry.uuid or f"GPU-{index}"
+        gpus.append(gpu.but(index=index, uuid=uuid, passthrough=file.passthrough))
+        holders[index, None] = _holders(entry)
+        holders |= {(index, each.start): _holders(each) for each in entry.instances}
+    if len({gpu.uuid for gpu in gpus}) < len(gpus):
+        raise InputError("two GPUs have the same uuid", field=f"{at}gpus")
+    pods = frozenset(each for held in holders.values() for each in held if each.is_pod)
+    return GpuNode(file.name, file.strategy, tuple(gpus), Usage(holders, pods))
+
+
+def describe(name: str, gpus: Sequence[Gpu]) -> Json:
+    """Write the node file of a machine, leaving out what goes without saying."""
+    entries = [
+        GpuEntry(
+            model=gpu.name,
+            pci_id=gpu.pci_id,
+            uuid=gpu.uuid,
+            architecture=gpu.architecture,
+            mig_capable=gpu.mig_capable,
+            mig_enabled=gpu.mig_enabled,
+            mig_pending=None if gpu.mig_pending == gpu.mig_enabled else gpu.mig_pending,
+            instances=tuple(map(_instance_entry, gpu.instances)),
+            pods=_pod_names(gpu.processes),
+            processes=_process_names(gpu.processes),
+            profiles=gpu.profiles,
+        )
+        for gpu in gpus
+    ]
+    file = NodeFile(name=name, passthrough=any(g.passthrough for g in gpus), gpus=tuple(entries))
+    return file.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+def _card(entry: GpuEntry, catalogue: Catalogue) -> Gpu:
+    pci_id = PciId.parse(entry.pci_id or entry.model)
+    if entry.pci_id and pci_id is None:
+        raise InputError("must be a PCI id like 0x233510DE", field="pciId")
+    if entry.profiles or not entry.mig_capable or entry.pci_id:
+        # The entry stands for itself, as those that `inspect` prints do.
+        gpu = catalogue.complete(
+            Gpu(
+                index=0,
+                uuid="",
+                name=entry.model,
+                pci_id=str(pci_id or ""),
+                mig_capable=entry.mig_capable,
+                profiles=entry.profiles,
+            )
+        )
+        known = catalogue.lookup(gpu.model or "")
+        return gpu.but(architecture=entry.architecture or (known and known.architecture))
+    try:
+        cards = catalogue.find(entry.model).cards()
+    except InputError as error:
+        raise InputError(error.message, field="model") from None
+    gpu = next((card for card in cards if words(card.name) == words(entry.model)), cards[0])
+    return gpu.but(pci_id=str(pci_id)) if pci_id else gpu
+
+
+def _with_instances(gpu: Gpu, entry: GpuEntry) -> Gpu:
+    enabled = bool(entry.instances) if entry.mig_enabled is None else entry.mig_enabled
+    if enabled and not gpu.mig_capable:
+        raise InputError("a GPU without MIG cannot have it enabled", field="migCapable")
+    if entry.instances and not (enabled and gpu.profiles):
+        raise InputError("only a known model with MIG enabled can have any", field="instances")
+    shapes = [_shape(gpu, each, f"instances[{i}]") for i, each in enumerate(entry.instances)]
+    placed = by_start(s.at(e.start) for s, e in zip(shapes, entry.instances, strict=True))
+    if placed and placed not in placement.arrangements(gpu.profiles, tuple(shapes)):
+        raise InputError("they overlap, or are more than the GPU allows", field="instances")
+    return gpu.but(
+        mig_enabled=enabled,
+        mig_pending=enabled if entry.mig_pending is None else entry.mig_pending,
+        instances=tuple(Instance(placement=each) for each in placed),
+    )
+
+
+def _shape(gpu: Gpu, entry: InstanceEntry, at: str) -> placement.Shape:
+    try:
+        name = parse_profile(entry.profile)
+    except ValueError as error:
+        raise InputError(str(error), field=f"{at}.profile") from None
+    profile = find_profile(gpu.profiles, name)
+    if profile is None:
+        nearest = nearest_profile(gpu.profiles, name, 1).name
+        raise InputError(
+            f"{gpu.name} has no {name}. Did you mean {nearest}?", field=f"{at}.profile"
+        )
+    if entry.start not in profile.starts:
+        starts = ", ".join(map(str, profile.starts))
+        raise InputError(f"a {profile.name} can start only at {starts}", field=f"{at}.start")
+    compute = (name.compute,) if entry.compute is None else entry.compute
+    if sum(compute) > profile.slices:
+        raise InputError(f"a {profile.name} has {profile.slices} slices", field=f"{at}.compute")
+    return placement.Shape(profile, tuple(sorted(compute, reverse=True)))
+
+
+def _holders(entry: GpuEntry | InstanceEntry) -> frozenset[Holder]:
+    return frozenset([*map(Holder, entry.pods), *map(host_process, entry.processes)])
+
+
+def _instance_entry(instance: Instance) -> InstanceEntry:
+    placed: Placement = instance.placement
+    return InstanceEntry(
+        profile=placed.profile,
+        start=placed.start,
+        compute=None if placed.device_names == [placed.profile] else placed.compute,
+        pods=_pod_names(instance.processes),
+        processes=_process_names(instance.processes),
+    )
+
+
+def _pod_names(processes: Iterable[Process]) -> tuple[str, ...]:
+    # Without the API, a pod is known only by the UID in its cgroup.
+    return tuple(f"uid/{each.pod_uid}" for each in processes if each.pod_uid)
+
+
+def _process_names(processes: Iterable[Process]) -> tuple[str, ...]:
+    return tuple(each.name for each in processes if each.name)

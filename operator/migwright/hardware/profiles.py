@@ -1,0 +1,92 @@
+"""One row of a GPU's profile table, and how a name finds its row."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import pydantic
+
+from migwright.documents import Frozen
+from migwright.hardware.names import ProfileName, parse_profile
+
+MAX_AXIS = 32
+MEDIA_ENGINES = ("dec", "enc", "jpeg", "ofa")
+
+Start = Annotated[int, pydantic.Field(ge=0, lt=MAX_AXIS)]
+
+
+class Engines(Frozen):
+    """Copy, decode, encode, JPEG and optical flow engines."""
+
+    ce: int
+    dec: int
+    enc: int
+    jpeg: int
+    ofa: int
+
+
+class Profile(Frozen):
+    """A kind of GPU instance. Its name and id mean something only on its own model."""
+
+    name: str
+    id: int
+    max_instances: int = pydantic.Field(ge=1, le=MAX_AXIS)
+    starts: tuple[Start, ...] = pydantic.Field(min_length=1, max_length=12)
+    size: int = pydantic.Field(ge=1, le=MAX_AXIS)
+    """The width on the placement axis, which is not the number before the g."""
+    memory_gib: float | None = None
+    sms: int | None = None
+    engines: Engines | None = None
+
+    @pydantic.field_validator("name")
+    @classmethod
+    def _names_an_instance(cls, name: str) -> str:
+        return parse_profile(name).instance
+
+    @property
+    def slices(self) -> int:
+        return parse_profile(self.name).slices
+
+    @property
+    def suffix(self) -> str:
+        return parse_profile(self.name).suffix
+
+    def span(self, start: int) -> int:
+        """The units that an instance at `start` occupies, one bit each."""
+        return ((1 << self.size) - 1) << start
+
+
+Table = tuple[Profile, ...]
+
+
+def whole_gpu(table: Table) -> Profile:
+    """The largest profile, whose counts are the GPU's totals."""
+    return max(table, key=lambda profile: (profile.size, not profile.suffix))
+
+
+def find_profile(table: Table, name: ProfileName) -> Profile | None:
+    """Find a profile. Without a memory size, a name means the one with the most instances."""
+    if name.memory_gb is not None:
+        return next((each for each in table if each.name == name.instance), None)
+    alike = [each for each in table if (each.slices, each.suffix) == (name.slices, name.suffix)]
+    return max(alike, key=lambda profile: profile.max_instances, default=None)
+
+
+def nearest_profile(table: Table, name: ProfileName, count: int) -> Profile:
+    """Guess what was meant by a name that the table lacks, most likely one from another model."""
+
+    def distance(profile: Profile) -> Sequence[int]:
+        memory = parse_profile(profile.name).memory_gb or 0
+        return (
+            abs(profile.slices - name.slices),
+            profile.suffix != name.suffix,
+            len(profile.suffix),
+            profile.max_instances < count,
+            abs(memory - (name.memory_gb or 0)),
+        )
+
+    return min(table, key=distance)
+
+
+def compute_sizes(slices: int) -> tuple[int, ...]:
+    """The sizes of compute instance that a GPU instance offers."""
+    return (*(size for size in range(1, slices) if 2 * size <= slices + 1), slices)

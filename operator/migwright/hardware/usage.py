@@ -1,0 +1,41 @@
+"""Who would be disturbed by a change to a node's GPUs."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from migwright.hardware.inventory import Gpu
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Holder:
+    """A pod, named namespace/name, or something else that keeps a device busy."""
+
+    name: str
+    uid: str = ""
+    is_pod: bool = True
+    blocker: str = ""
+    """Why it cannot be evicted, and the way out. Empty if it can."""
+
+
+def stranger(name: str, blocker: str) -> Holder:
+    return Holder(name, is_pod=False, blocker=blocker)
+
+
+def host_process(name: str) -> Holder:
+    return stranger(f"process {name}", "it belongs to no pod, so stop it on the host")
+
+
+@dataclasses.dataclass(frozen=True)
+class Usage:
+    holders: Mapping[tuple[int, int | None], frozenset[Holder]] = dataclasses.field(
+        default_factory=dict
+    )
+    """By GPU index and the instance's start, or None for the whole GPU."""
+    drainable: frozenset[Holder] = frozenset()
+    """The pods that a drain of the node would take."""
+
+    def on(self, gpu: Gpu, start: int | None) -> frozenset[Holder]:
+        return self.holders.get((gpu.index, start), frozenset())
+
+    def everyone(self) -> frozenset[Holder]:
+        return self.drainable.union(*self.holders.values())

@@ -1,0 +1,162 @@
+"""API objects cut down to what the lifecycle reads."""
+
+import dataclasses
+from collections import Counter
+
+from kubernetes.utils.quantity import parse_quantity
+
+from migwright.api import labels
+from migwright.api.miglayout import MigLayoutStatus
+from migwright.api.mignode import MigNodeSpec, Summary
+from migwright.api.orders import Report
+from migwright.api.selectors import LabelSelector
+from migwright.api.settings import Settings
+from migwright.documents import Json
+from migwright.hardware.strategy import is_gpu_resource
+from migwright.kube.client import key_of
+from migwright.layout.files import NamedLayout, from_mig_layout
+from migwright.lifecycle.observed import DisruptionBudget, Node, Pod, Role
+
+
+@dataclasses.dataclass(frozen=True)
+class MigNode:
+    uid: str
+    owner_uid: str | None
+    generation: int
+    retry: str | None
+    record: MigNodeSpec
+    summary: Summary
+    report: Report | None
+
+
+@dataclasses.dataclass(frozen=True)
+class MigLayout:
+    uid: str
+    generation: int
+    named: NamedLayout
+    status: MigLayoutStatus
+
+
+def mig_node(body: Json) -> MigNode:
+    metadata, status = body["metadata"], body.get("status", {})
+    return MigNode(
+        uid=metadata["uid"],
+        owner_uid=next((owner["uid"] for owner in metadata.get("ownerReferences", ())), None),
+        generation=metadata["generation"],
+        retry=metadata.get("annotations", {}).get(labels.RETRY),
+        record=MigNodeSpec.from_stored(body["spec"]),
+        summary=Summary.from_stored(status),
+        report=_report(status["agent"]) if "agent" in status else None,
+    )
+
+
+def mig_layout(body: Json) -> MigLayout:
+    return MigLayout(
+        uid=body["metadata"]["uid"],
+        generation=body["metadata"]["generation"],
+        named=from_mig_layout({"apiVersion": labels.API_VERSION, "kind": "MigLayout", **body}),
+        status=MigLayoutStatus.from_stored(body.get("status", {})),
+    )
+
+
+def node(body: Json) -> Node:
+    metadata, spec, status = body["metadata"], body.get("spec", {}), body.get("status", {})
+    return Node(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        boot_id=status.get("nodeInfo", {}).get("bootID", ""),
+        ready=_is_ready(status),
+        cordoned=spec.get("unschedulable", False),
+        labels=metadata.get("labels", {}),
+        annotations=metadata.get("annotations", {}),
+        taints=tuple(spec.get("taints", ())),
+        allocatable=dict(_gpu_amounts(status.get("allocatable", {}))),
+    )
+
+
+def pod(body: Json, settings: Settings) -> Pod:
+    metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
+    owners = metadata.get("ownerReferences", ())
+    owner = next((each["kind"] for each in owners if each.get("controller")), None)
+    if "kubernetes.io/config.mirror" in metadata.get("annotations", {}):
+        owner = "Node"
+    return Pod(
+        name=key_of(body),
+        uid=metadata["uid"],
+        node=spec.get("nodeName", ""),
+        role=_role(body, owner, settings),
+        labels=metadata.get("labels", {}),
+        owner=owner,
+        requests=gpu_requests(spec),
+        has_local_data=any(
+            volume["emptyDir"].get("medium") != "Memory"
+            for volume in spec.get("volumes", ())
+            if "emptyDir" in volume
+        ),
+        tolerates_pause=any(map(_tolerates_pause, spec.get("tolerations", ()))),
+        admitted="startTime" in status or status.get("phase", "Pending") != "Pending",
+        ready=_is_ready(status),
+        terminating="deletionTimestamp" in metadata,
+        finished=status.get("phase") in ("Succeeded", "Failed"),
+    )
+
+
+def disruption_budget(body: Json) -> DisruptionBudget:
+    selector = body["spec"].get("selector")
+    return DisruptionBudget(
+        name=key_of(body),
+        selector=None if selector is None else LabelSelector.from_stored(selector),
+        allowed=body.get("status", {}).get("disruptionsAllowed", 0),
+    )
+
+
+def gpu_requests(spec: Json) -> dict[str, int]:
+    """Count as the scheduler does: init containers run one at a time, but sidecars stay."""
+    running: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in spec.get("initContainers", ()):
+        if container.get("restartPolicy") == "Always":
+            running += _limits(container)
+        else:
+            peak |= running + _limits(container)
+    return dict(peak | sum(map(_limits, spec["containers"]), running))
+
+
+def _limits(container: Json) -> Counter[str]:
+    return _gpu_amounts(container.get("resources", {}).get("limits", {}))
+
+
+def _gpu_amounts(resources: Json) -> Counter[str]:
+    # A resource that is gone stays listed with 0, and unary plus drops those.
+    return +Counter({k: int(parse_quantity(v)) for k, v in resources.items() if is_gpu_resource(k)})
+
+
+def _is_ready(status: Json) -> bool:
+    return any((c["type"], c["status"]) == ("Ready", "True") for c in status.get("conditions", ()))
+
+
+def _role(body: Json, owner: str | None, settings: Settings) -> Role:
+    metadata = body["metadata"]
+    pod_labels = metadata.get("labels", {})
+    in_our_namespace = settings.namespace in (None, metadata["namespace"])
+    if in_our_namespace and pod_labels.get(labels.APP) == "migwright":
+        return Role.AGENT if pod_labels.get(labels.COMPONENT) == "agent" else Role.CONTROLLER
+    if owner == "DaemonSet":
+        if any(key in labels.DEPLOY_CLIENTS for key in body["spec"].get("nodeSelector", ())):
+            return Role.GATED_CLIENT
+        if any(selector.matches(pod_labels) for selector in settings.clients):
+            return Role.UNGATED_CLIENT
+    return Role.WORKLOAD
+
+
+def _tolerates_pause(toleration: Json) -> bool:
+    any_key = not toleration.get("key") or toleration["key"] == labels.RECONFIGURING_TAINT
+    return any_key and toleration.get("effect") in (None, "", "NoSchedule")
+
+
+def _report(data: Json) -> Report:
+    try:
+        return Report.from_stored(data)
+    except ValueError:
+        boot_id = str(data.get("bootId"))
+        return Report(boot_id=boot_id, error="its agent's report cannot be read. Check its log.")

@@ -1,0 +1,82 @@
+"""A layout, whichever format it was written in."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from migwright.api.miglayout import MigLayoutSpec
+from migwright.documents import InputError
+from migwright.hardware.inventory import Gpu
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Problem:
+    """An error or a warning."""
+
+    reason: str
+    field: str = ""
+    gpu: int | None = None
+    message: str
+
+    @classmethod
+    def from_error(cls, error: InputError) -> "Problem":
+        return cls(reason="InvalidInput", field=error.field, message=error.message)
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.field else self.message
+
+
+@dataclasses.dataclass(frozen=True)
+class Fields:
+    """Where the parts of a rule stand in the user's file."""
+
+    rule: str = ""
+    models: str = ""
+    devices: str = ""
+    instances: str = ""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rule:
+    models: tuple[str, ...] | None = None
+    devices: tuple[int, ...] | None = None
+    mig_enabled: bool = True
+    instances: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    fields: Fields = dataclasses.field(default=Fields(), compare=False, repr=False)
+
+    def suits(self, gpu: Gpu) -> bool:
+        return self.models is None or any(map(gpu.is_a, self.models))
+
+    def names(self, gpu: Gpu) -> bool:
+        if self.devices is None:  # "All" passes over a display GPU, but an index does not.
+            return self.suits(gpu) and (gpu.mig_capable or not self.mig_enabled)
+        return self.suits(gpu) and gpu.index in self.devices
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    rules: tuple[Rule, ...] = ()
+    errors: tuple[Problem, ...] = ()
+    """What kept it from being read."""
+
+    @classmethod
+    def from_spec(cls, spec: MigLayoutSpec) -> "Layout":
+        rules = []
+        for index, rule in enumerate(spec.gpus):
+            at = f"spec.gpus[{index}]"
+            rules.append(
+                Rule(
+                    models=rule.models,
+                    devices=rule.devices,
+                    mig_enabled=rule.mig_enabled is not False,
+                    instances=dict(sorted((rule.instances or {}).items())),
+                    fields=Fields(at, f"{at}.models", f"{at}.devices", f"{at}.instances"),
+                )
+            )
+        return cls(tuple(rules))
+
+    @classmethod
+    def unreadable(cls, error: InputError) -> "Layout":
+        return cls(errors=(Problem.from_error(error),))
+
+    def rules_for(self, gpus: Sequence[Gpu]) -> tuple[Rule, ...]:
+        return self.rules

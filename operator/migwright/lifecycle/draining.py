@@ -1,0 +1,122 @@
+"""The stages before anything is destroyed, in which a change can still be dropped."""
+
+from migwright.api.conditions import Reason, Verdict
+from migwright.api.mignode import Level, Stage, Victim
+from migwright.api.orders import Report
+from migwright.documents import some_of
+from migwright.hardware.usage import Holder
+from migwright.lifecycle import holders, readings, waiting
+from migwright.lifecycle.intent import intend
+from migwright.lifecycle.observed import Pod, Role
+from migwright.lifecycle.progress import Underway
+from migwright.lifecycle.steps import Evict, Hold, Step
+
+
+def cordoning(work: Underway) -> Step:
+    """Plan again behind the cordon, since pods may have been bound since the first plan."""
+    seen = work.seen
+    if work.superseded or seen.source is None:
+        return work.end()
+    report = _settled_report(work)
+    if not isinstance(report, Report):
+        return report
+    intent = intend(seen, report, seen.source)
+    if isinstance(intent, Verdict) or intent.restoring != work.change.restoring:
+        return work.end()
+    if intent.plan.level is Level.NONE:
+        return work.advance(Stage.VERIFYING, after=intent.plan.targets)
+    if blocked := waiting.obstacle(seen, intent, work.now):
+        return blocked if isinstance(blocked, Evict) else work.end()
+    if intent.restoring and intent.plan.disturbed and not _may_disturb(work):
+        return work.end()
+    before, after = intent.endpoints()
+    return work.update(
+        stage=Stage.EVICTING,
+        level=intent.plan.level,
+        may_reboot=intent.plan.reboots,
+        before=before,
+        after=after,
+        victims=_victims(intent.plan.victims),
+    )
+
+
+def evicting(work: Underway) -> Step:
+    """Evict the pods that the record names. The placements are fixed from here on."""
+    seen, change = work.seen, work.change
+    if work.superseded:
+        return work.end()
+    if left := [seen.live_pods[v.uid] for v in change.victims if v.uid in seen.live_pods]:
+        return _evict(work, left)
+    report = _settled_report(work)
+    if not isinstance(report, Report):
+        return report
+    plan = work.plan(report, change.after)
+    if plan.blockers:
+        return _wait_or_time_out(work, holders.describe(plan.blockers), Reason.EVICTION_BLOCKED)
+    if plan.victims:  # They came past the cordon.
+        if change.policy.evict == "Never" or (change.restoring and not _may_disturb(work)):
+            return work.end()
+        return work.update(victims=change.victims + _victims(plan.victims))
+    ungated = any(pod.role is Role.UNGATED_CLIENT for pod in seen.live_pods.values())
+    return work.advance(Stage.PAUSING, taint=ungated)
+
+
+def _may_disturb(work: Underway) -> bool:
+    """A restore that skipped the budget and the pause may not turn into one that evicts."""
+    source = work.seen.source
+    return work.seen.budget_is_free and source is not None and not source.policy.paused
+
+
+def _evict(work: Underway, left: list[Pod]) -> Step:
+    seen = work.seen
+    names = some_of(pod.name for pod in left)
+    if work.change.policy.evict == "Wait":
+        return _wait_or_time_out(work, f"{names} to end", Reason.WAITING_FOR_PODS, left)
+    # With no agent to use the room, an eviction would be for nothing.
+    if not work.overdue and isinstance(readings.current_report(seen), Report):
+        untried = [pod for pod in left if not pod.terminating and pod.uid not in seen.refusals]
+        if untried:
+            return Evict(tuple(untried))
+    refused = [Holder(p.name, blocker=cause) for p in left if (cause := holders.refusal(p, seen))]
+    if not refused:
+        return _wait_or_time_out(work, f"{names} to leave", None, left)
+    step = _wait_or_time_out(work, holders.describe(refused), Reason.EVICTION_BLOCKED, left)
+    soon = min(work.change.deadline, work.now + waiting.RECHECK_REFUSALS)
+    return Hold(step.verdict, soon) if isinstance(step, Hold) else step
+
+
+def _settled_report(work: Underway) -> Report | Step:
+    """Wait for the cordon, for pods already bound to be admitted, and for a reading after that."""
+    seen = work.seen
+    report = readings.current_report(seen)
+    if isinstance(report, Verdict):
+        return _wait_or_time_out(work, "its agent")
+    arriving = [pod.name for pod in seen.live_pods.values() if pod.requests and not pod.admitted]
+    if arriving:
+        return _wait_or_time_out(work, f"the kubelet to admit {some_of(arriving)}")
+    reading = _wait_or_time_out(work, "a reading of its GPUs")
+    if not isinstance(reading, Hold):
+        return reading
+    keep = seen.shown if seen.shown and seen.shown.reason == Reason.DRAINING else reading.verdict
+    if wait := readings.await_reading(seen, report, keep, work.now):
+        return Hold(keep, work.change.deadline) if isinstance(wait, Hold) else wait
+    return report
+
+
+def _wait_or_time_out(
+    work: Underway, what: str, reason: Reason | None = None, pods: list[Pod] | None = None
+) -> Step:
+    if not work.overdue:
+        return work.wait(f"cordoned, and waiting for {what}.", reason)
+    budgets = [b.name for b in work.seen.disruption_budgets if any(map(b.covers, pods or ()))]
+    under = f" (PodDisruptionBudget {some_of(budgets)})" if budgets else ""
+    return work.give_up(
+        Reason.DRAIN_TIMEOUT,
+        f"it waited {work.change.policy.drain_timeout} for {what}{under}, and is uncordoned with "
+        f"its GPUs unchanged. Clear the way, or raise disruption.drainTimeout. {work.retry_advice}",
+        (Victim(name=pod.name, uid=pod.uid) for pod in pods or ()),
+    )
+
+
+def _victims(pods: list[Holder]) -> tuple[Victim, ...]:
+    return tuple(Victim(name=pod.name, uid=pod.uid) for pod in pods)

@@ -1,0 +1,67 @@
+"""The lifecycle's one entry point."""
+
+import typing
+from collections.abc import Callable
+from datetime import datetime
+
+from migwright.api import labels
+from migwright.api.mignode import MigNodeSpec, Stage
+from migwright.hardware.strategy import Strategy
+from migwright.lifecycle import draining, reconfiguring, verifying, waiting
+from migwright.lifecycle.observed import Observed
+from migwright.lifecycle.progress import Underway
+from migwright.lifecycle.steps import Step, Store
+
+_STAGES: dict[Stage, Callable[[Underway], Step]] = {
+    Stage.CORDONING: draining.cordoning,
+    Stage.EVICTING: draining.evicting,
+    Stage.PAUSING: reconfiguring.pausing,
+    Stage.APPLYING: reconfiguring.applying,
+    Stage.REBOOTING: reconfiguring.rebooting,
+    Stage.ROLLING_BACK: reconfiguring.rolling_back,
+    Stage.STRANDED: reconfiguring.stranded,
+    Stage.VERIFYING: verifying.verifying,
+}
+
+
+def next_step(seen: Observed, now: datetime) -> Step:
+    """Decide one step. The node must already carry the marks that its record implies."""
+    record = _updated_memory(seen)
+    if record != seen.record:
+        return Store(record)
+    if record.change is None:
+        return waiting.step(seen, now)
+    work = Underway(seen, record.change, now)
+    if seen.node.boot_id != record.change.boot_id and record.change.stage is not Stage.REBOOTING:
+        return work.end()  # The boot undid whatever was done, so start from what is there now.
+    return _STAGES[record.change.stage](work)
+
+
+def _updated_memory(seen: Observed) -> MigNodeSpec:
+    """Note what must be remembered, and forget what no longer applies."""
+    record, source, label = seen.record, seen.source, seen.node.config_label
+    if seen.retry != record.retried:
+        stranded = record.change and record.change.stage is Stage.STRANDED
+        return record.but(
+            retried=seen.retry,
+            change=None if stranded else record.change,
+            stall=None,
+            labelled=None,
+            inherited_label=None,
+            stuck_mode_boot=None,
+        )
+    strategy = seen.settings.strategy or seen.node.labels.get(labels.STRATEGY)
+    if strategy in typing.get_args(Strategy):
+        record = record.but(strategy=strategy)
+    if record.inherited_label != label:
+        record = record.but(inherited_label=None)
+    if source is None or not label:
+        record = record.but(labelled=None)
+    elif not source.layout.errors:
+        record = record.but(labelled=source.ref)
+    if record.stall and record.stall.digest != seen.digest:
+        record = record.but(stall=None)
+    orphan = source is None or source.is_missing
+    if orphan and record.verified and record.verified.boot_id != seen.node.boot_id:
+        record = record.but(verified=None)
+    return record

@@ -1,0 +1,107 @@
+"""All that the lifecycle may know about one node."""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Mapping
+
+from migwright.api import labels
+from migwright.api.conditions import Verdict
+from migwright.api.mignode import MigNodeSpec
+from migwright.api.orders import Report
+from migwright.api.selectors import LabelSelector
+from migwright.api.settings import Settings
+from migwright.documents import Json
+from migwright.lifecycle.sources import Source
+
+
+class Role(enum.Enum):
+    WORKLOAD = enum.auto()
+    AGENT = enum.auto()
+    CONTROLLER = enum.auto()
+    GATED_CLIENT = enum.auto()  # Leaves when its deploy label says so.
+    UNGATED_CLIENT = enum.auto()  # Must be evicted, and kept away by a taint.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
+class Pod:
+    name: str  # namespace/name
+    uid: str
+    node: str = ""
+    role: Role = Role.WORKLOAD
+    labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    owner: str | None = None  # The kind of its controller. A mirror pod's is Node.
+    requests: Mapping[str, int] = dataclasses.field(default_factory=dict)  # GPU resources only.
+    has_local_data: bool = False
+    tolerates_pause: bool = False
+    admitted: bool = True
+    ready: bool = True
+    terminating: bool = False
+    finished: bool = False
+
+    @property
+    def namespace(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def is_client(self) -> bool:
+        return self.role in (Role.GATED_CLIENT, Role.UNGATED_CLIENT)
+
+    @property
+    def survives_drain(self) -> bool:
+        return self.role is not Role.WORKLOAD or self.owner in ("DaemonSet", "Node")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
+class Node:
+    name: str
+    uid: str = ""
+    boot_id: str = ""
+    ready: bool = True
+    cordoned: bool = False
+    labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    annotations: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    taints: tuple[Json, ...] = ()
+    allocatable: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Above zero.
+
+    @property
+    def config_label(self) -> str | None:
+        return self.labels.get(labels.CONFIG) or None
+
+
+@dataclasses.dataclass(frozen=True)
+class DisruptionBudget:
+    name: str  # namespace/name
+    selector: LabelSelector | None
+    allowed: int
+
+    def covers(self, pod: Pod) -> bool:
+        beside = self.name.partition("/")[0] == pod.namespace
+        return beside and self.selector is not None and self.selector.matches(pod.labels)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Observed:
+    node: Node
+    record: MigNodeSpec
+    report: Report | None
+    source: Source | None
+    pods: tuple[Pod, ...] = ()
+    settings: Settings = dataclasses.field(default_factory=Settings)
+    retry: str | None = None
+    """The MigNode's retry annotation."""
+    shown: Verdict | None = None
+    """What the status says, if it speaks of the present source."""
+    budget_is_free: bool = True
+    disruption_budgets: tuple[DisruptionBudget, ...] = ()
+    refusals: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """By pod UID, what the API server said to an eviction: why not, or nothing if it agreed."""
+
+    @functools.cached_property
+    def live_pods(self) -> dict[str, Pod]:
+        """The pods that have not finished, by UID."""
+        return {pod.uid: pod for pod in self.pods if not pod.finished}
+
+    @property
+    def digest(self) -> str:
+        return self.source.digest if self.source else ""

@@ -1,0 +1,76 @@
+"""Whether an agent's report can be believed, and whether it shows working devices."""
+
+from collections import Counter
+from collections.abc import Collection
+from datetime import datetime
+
+from migwright import documents
+from migwright.api.conditions import Phase, Reason, Verdict
+from migwright.api.miglayout import to_timedelta
+from migwright.api.mignode import Reading
+from migwright.api.orders import PROTOCOL, Report
+from migwright.documents import some_of
+from migwright.hardware.strategy import Strategy, offers, plain_device, plain_resource
+from migwright.lifecycle.observed import Observed, Role
+from migwright.lifecycle.steps import Hold, Store
+
+
+def current_report(seen: Observed) -> Report | Verdict:
+    """Return the report of a live agent in this boot, or the reason why there is none."""
+
+    def unknown(cause: str, reason: Reason = Reason.AGENT_UNAVAILABLE) -> Verdict:
+        return Verdict(Phase.UNKNOWN, reason, f"Node {seen.node.name}: {cause}")
+
+    report = seen.report
+    if not seen.node.ready:
+        return unknown("it is not Ready, so the state of its GPUs is unknown.")
+    if not any(pod.role is Role.AGENT and pod.ready for pod in seen.live_pods.values()):
+        return unknown("no migwright agent runs on it. Check the agent's DaemonSet and its pod.")
+    if report is None or report.boot_id != seen.node.boot_id:
+        return unknown("its agent has not reported since it booted. Check the agent's log.")
+    if report.protocol != PROTOCOL:
+        return unknown("its agent is of another release. Wait for the DaemonSet to be updated.")
+    if report.error:
+        return unknown(report.error, Reason.GPUS_UNREADABLE)
+    return report
+
+
+def await_reading(
+    seen: Observed, report: Report, meanwhile: Verdict, now: datetime
+) -> Store | Hold | None:
+    """Ask for a reading, unless there is one from after all that could have outdated it."""
+    record = seen.record
+    token = documents.digest(
+        seen.digest,
+        record.retried,
+        record.change and (record.change.id, record.change.orders),
+        sorted((pod.uid, pod.admitted) for pod in seen.live_pods.values() if pod.requests),
+        sorted(seen.node.allocatable.items()),
+    )
+    if record.reading is None or record.reading.token != token:
+        return Store(record.but(reading=Reading(token=token, asked_at=now)))
+    if report.token == token:
+        return None
+    deadline = record.reading.asked_at + to_timedelta(seen.settings.timeouts.reading)
+    if now < deadline:
+        return Hold(meanwhile, deadline)
+    message = f"Node {seen.node.name}: its agent does not answer. Check the agent's log."
+    return Hold(Verdict(Phase.UNKNOWN, Reason.AGENT_UNAVAILABLE, message))
+
+
+def shortfall(seen: Observed, report: Report, strategy: Strategy, gpus: Collection[str]) -> str:
+    """Say how what pods can request differs from what these GPUs have, if it does."""
+    offered = {
+        (plain_resource(devices.resource), plain_device(device_id))
+        for devices in report.offered
+        for device_id in devices.ids
+    }
+    present = {(o.resource, o.uuid): gpu.uuid for gpu in report.gpus for o in offers(gpu, strategy)}
+    if missing := [key[0] for key, gpu in present.items() if gpu in gpus and key not in offered]:
+        return f"the kubelet does not offer all of {some_of(missing)}"
+    if stale := [resource for resource, _ in offered - present.keys()]:
+        return f"the kubelet offers devices of {some_of(stale)} that do not exist"
+    counts = Counter({devices.resource: len(devices.ids) for devices in report.offered})
+    if counts != Counter(seen.node.allocatable):
+        return "its allocatable resources lag behind the kubelet's devices"
+    return ""

@@ -1,0 +1,68 @@
+"""The status of a MigLayout, from the verdicts on its nodes."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+from migwright.api import labels
+from migwright.api.conditions import Phase, Reason, Verdict
+from migwright.api.miglayout import MigLayoutStatus
+from migwright.documents import some_of
+from migwright.layout.files import NamedLayout
+
+_CHANGING = (Phase.DRAINING, Phase.RECONFIGURING, Phase.REBOOTING, Phase.VERIFYING)
+
+
+def layout_status(
+    named: NamedLayout,
+    nodes: Mapping[str, Verdict | None],
+    outranked: Collection[str],
+    *,
+    previous: MigLayoutStatus,
+    generation: int,
+    now: datetime,
+) -> MigLayoutStatus:
+    """Sum up the nodes. One that has not yet seen this spec has no verdict."""
+    phases = [verdict.phase for verdict in nodes.values() if verdict]
+    verdict = _verdict(named, nodes, outranked)
+    return MigLayoutStatus(
+        observed_generation=generation,
+        conditions=verdict.conditions(previous.conditions, generation=generation, now=now),
+        nodes=len(nodes),
+        ready=phases.count(Phase.READY),
+        changing=sum(phase in _CHANGING for phase in phases),
+        stalled=phases.count(Phase.STALLED),
+    )
+
+
+def _verdict(
+    named: NamedLayout, nodes: Mapping[str, Verdict | None], outranked: Collection[str]
+) -> Verdict:
+    if named.layout.errors:
+        return Verdict(Phase.STALLED, Reason.INVALID_LAYOUT, str(named.layout.errors[0]))
+    note = ""
+    if outranked:
+        note = (
+            f" The label {labels.CONFIG} outranks this layout on {some_of(outranked)}. To remove "
+            f"it, run `kubectl label node {' '.join(sorted(outranked)[:5])} {labels.CONFIG}-`."
+        )
+    if not nodes and outranked:
+        return Verdict(Phase.STALLED, Reason.OUTRANKED, note.lstrip())
+    if not nodes:
+        return Verdict(Phase.READY, Reason.NO_NODES, "No GPU node has this layout.")
+
+    planning = Verdict(Phase.WAITING, Reason.PLANNING, "Planning.")
+    unready = [v or planning for _, v in sorted(nodes.items()) if not v or v.phase != Phase.READY]
+    count = f"{len(nodes) - len(unready)} of {len(nodes)} nodes are ready."
+    if not unready:
+        return Verdict(Phase.READY, Reason.APPLIED, count + note)
+    worst = min(unready, key=_urgency)
+    return Verdict(worst.phase, worst.reason, f"{count} {worst.message}{note}")
+
+
+def _urgency(verdict: Verdict) -> int:
+    """Put first the node that someone who asks "why is it not done?" wants to hear of."""
+    if verdict.phase is Phase.STALLED:
+        return 0
+    if verdict.reason in (Reason.WAITING_FOR_BUDGET, Reason.PLANNING):
+        return 3
+    return 4 if verdict.phase is Phase.UNKNOWN else 2 if verdict.phase in _CHANGING else 1

@@ -1,0 +1,38 @@
+"""The last stage: the clients are back, and the cordon waits for the kubelet to offer devices."""
+
+from migwright.api.conditions import Reason, Verdict
+from migwright.api.mignode import Verified
+from migwright.lifecycle import readings
+from migwright.lifecycle.progress import Underway
+from migwright.lifecycle.steps import Step, Store
+
+
+def verifying(work: Underway) -> Step:
+    seen, change = work.seen, work.change
+    targets = change.before if change.failure else change.after
+    waiting = work.wait("waiting for the device plugin to offer its devices.")
+    report = readings.current_report(seen)
+    if isinstance(report, Verdict):
+        return _finish(work, gap="its agent is gone") if work.overdue else waiting
+    assert seen.record.strategy is not None
+    # No plugin offered anything when the order began, so what is offered now was listed after it.
+    gap = readings.shortfall(seen, report, seen.record.strategy, [each.uuid for each in targets])
+    if gap and not work.overdue:
+        return waiting
+    if any(each.changes for each in work.plan(report, targets).gpus):
+        message = f"something else changed its GPUs. Find out what. {work.retry_advice}"
+        return work.give_up(Reason.RECONFIGURE_FAILED, message)
+    return _finish(work, gap)
+
+
+def _finish(work: Underway, gap: str) -> Store:
+    change = work.change
+    if change.failure and change.failure.reason == Reason.REBOOT_REQUIRED:
+        return work.end(stuck_mode_boot=change.boot_id)  # The next plan is at level Node.
+    if change.failure:
+        message = f"{change.failure.message} It has its former layout. Remove the cause."
+        return work.give_up(change.failure.reason, f"{message} {work.retry_advice}")
+    verified = Verified(boot_id=change.boot_id, digest=change.digest, gpus=change.after)
+    if gap:
+        return work.give_up(Reason.DEVICES_NOT_ADVERTISED, gap, verified=verified)
+    return work.end(verified=verified)

@@ -1,0 +1,69 @@
+key: GB200
+productNames:
+  - NVIDIA GB200
+pciIds: ['0x294110DE']
+architecture: blackwell
+evidence: partial
+inferred: [starts, size]
+sources:
+  - https://github.com/NVIDIA/mig-parted/issues/227
+  - https://github.com/NVIDIA/gpu-operator/pull/1303
+  - https://github.com/GoogleCloudPlatform/container-engine-accelerators/blob/master/partition_gpu/partition_gpu.go
+  - https://github.com/NVIDIA/gpu-operator/blob/a22dbf671f2e26f9a1e342f8eea28e196235e110/assets/state-mig-manager/0400_configmap.yaml
+profiles:
+  - name: 1g.23gb
+    id: 19
+    maxInstances: 7
+    starts: [0, 1, 2, 3, 4, 5, 6]
+    size: 1
+    memoryGib: 22.0
+    sms: 18
+    engines: {ce: 2, dec: 1, enc: 0, jpeg: 1, ofa: 0}
+  - name: 1g.23gb+me
+    id: 20
+    maxInstances: 1
+    starts: [0, 1, 2, 3, 4, 5, 6]
+    size: 1
+    memoryGib: 22.0
+    sms: 18
+    engines: {ce: 2, dec: 1, enc: 0, jpeg: 1, ofa: 1}
+  - name: 1g.47gb
+    id: 15
+    maxInstances: 4
+    starts: [0, 2, 4, 6]
+    size: 2
+    memoryGib: 45.5
+    sms: 32
+    engines: {ce: 2, dec: 1, enc: 0, jpeg: 1, ofa: 0}
+  - name: 2g.47gb
+    id: 14
+    maxInstances: 3
+    starts: [0, 2, 4]
+    size: 2
+    memoryGib: 45.5
+    sms: 38
+    engines: {ce: 4, dec: 2, enc: 0, jpeg: 2, ofa: 0}
+  - name: 3g.93gb
+    id: 9
+    maxInstances: 2
+    starts: [0, 4]
+    size: 4
+    memoryGib: 91.5
+    sms: 72
+    engines: {ce: 6, dec: 3, enc: 0, jpeg: 3, ofa: 0}
+  - name: 4g.93gb
+    id: 5
+    maxInstances: 1
+    starts: [0]
+    size: 4
+    memoryGib: 91.5
+    sms: 76
+    engines: {ce: 8, dec: 4, enc: 0, jpeg: 4, ofa: 1}
+  - name: 7g.186gb
+    id: 0
+    maxInstances: 1
+    starts: [0]
+    size: 8
+    memoryGib: 184.0
+    sms: 152
+    engines: {ce: 16, dec: 7, enc: 0, jpeg: 7, ofa: 2}

@@ -1,0 +1,46 @@
+key: GB300
+productNames:
+  - NVIDIA GB300
+pciIds: ['0x31C210DE']
+architecture: blackwell
+evidence: documented
+inferred: [starts, size]
+sources:
+  - https://github.com/NVIDIA/gpu-operator/blob/a22dbf671f2e26f9a1e342f8eea28e196235e110/assets/state-mig-manager/0400_configmap.yaml
+  - https://github.com/NVIDIA/dgx-spark-playbooks/blob/main/nvidia/station-mig/README.md
+profiles:
+  - name: 1g.35gb
+    id: 19
+    maxInstances: 7
+    starts: [0, 1, 2, 3, 4, 5, 6]
+    size: 1
+  - name: 1g.35gb+me
+    id: 20
+    maxInstances: 1
+    starts: [0, 1, 2, 3, 4, 5, 6]
+    size: 1
+  - name: 1g.70gb
+    id: 15
+    maxInstances: 4
+    starts: [0, 2, 4, 6]
+    size: 2
+  - name: 2g.70gb
+    id: 14
+    maxInstances: 3
+    starts: [0, 2, 4]
+    size: 2
+  - name: 3g.139gb
+    id: 9
+    maxInstances: 2
+    starts: [0, 4]
+    size: 4
+  - name: 4g.139gb
+    id: 5
+    maxInstances: 1
+    starts: [0]
+    size: 4
+  - name: 7g.278gb
+    id: 0
+    maxInstances: 1
+    starts: [0]
+    size: 8
