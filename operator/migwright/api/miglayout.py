@@ -80,7 +80,7 @@ class Disruption(Frozen):
     evict_unmanaged_pods: pydantic.StrictBool = False
     """Evict pods that have no controller, which nothing will re-create."""
     delete_empty_dir_data: pydantic.StrictBool = False
-    """Evict pods with an emptyDir volume on disk, whose data is lost. One in memory never blocks."""
+    """Evict pods with an emptyDir volume on disk, losing its data. One in memory never blocks."""
     reboot: Literal["Never", "IfNeeded"] = "Never"
     """IfNeeded drains and reboots a node whose GPUs cannot change their MIG mode any other way."""
 

@@ -123,7 +123,8 @@ class Fleet:
         node, mig_node = self.nodes.items.get(name), self.mig_nodes.items.get(name)
         if node and mig_node and mig_node.record.change:
             self._changing[name] = mig_node.record.change.source.budget
-        elif not (node and labels.UNDO in node.annotations) and self._changing.pop(name, None):
+        elif name in self._changing and not (node and labels.UNDO in node.annotations):
+            del self._changing[name]
             self._wake_those_saying(Reason.WAITING_FOR_BUDGET)
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:

@@ -57,7 +57,7 @@ class NodeReconciler:
                     refusals |= await self._evict(step)
                 case Hold(verdict, wake_at):
                     await self._show(seen, verdict)
-                    return wake_at and (wake_at - self.clock()).total_seconds()
+                    return (wake_at - self.clock()).total_seconds() if wake_at else None
         return AT_ONCE
 
     async def _refresh_if_at_stake(self, name: str) -> None:

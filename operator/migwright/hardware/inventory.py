@@ -21,6 +21,10 @@ class Placement(Frozen):
     def device_names(self) -> list[str]:
         return [device_name(self.profile, size) for size in self.compute]
 
+    @property
+    def is_whole(self) -> bool:
+        return self.device_names == [self.profile]
+
     def __str__(self) -> str:
         return f"{self.profile} at {self.start}"
 

@@ -7,9 +7,10 @@ listing looks like a row of another, so each parser can be given a whole termina
 import dataclasses
 import re
 
+from migwright import documents
 from migwright.documents import InputError
 from migwright.hardware.catalogue import GpuModel
-from migwright.hardware.profiles import Engines, Profile, whole_gpu
+from migwright.hardware.profiles import Engines, whole_gpu
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +125,7 @@ def parse_compute_instances(text: str) -> list[ComputeRow]:
 
 def parse_gpus(text: str) -> list[GpuRow]:
     gpus: list[GpuRow] = []
-    for line in map(str.strip, text.splitlines()):
+    for line in (each.strip(" \t\ufeff") for each in text.splitlines()):
         if gpu := _GPU.fullmatch(line):
             gpus.append(GpuRow(int(gpu[1]), gpu[2], gpu[3], []))
         elif gpus and (device := _DEVICE.fullmatch(line)):
@@ -134,6 +135,8 @@ def parse_gpus(text: str) -> list[GpuRow]:
 
 def model_from_transcript(text: str, key: str) -> GpuModel:
     """Build a catalogue entry from the output of -lgip and -lgipp, and of -L if it is there."""
+    if "\0" in text:
+        raise InputError("not UTF-8 text: if it is UTF-16, save it again as UTF-8")
     rows = parse_profiles(text)
     if not rows:
         raise InputError("no profile table found: add the output of `nvidia-smi mig -lgip`")
@@ -146,20 +149,22 @@ def model_from_transcript(text: str, key: str) -> GpuModel:
         raise InputError(
             f"no placements for {', '.join(lacking)}: add the output of `nvidia-smi mig -lgipp`"
         )
-    table = tuple(
-        Profile(
-            name=row.name,
-            id=row.id,
-            max_instances=row.total,
-            starts=placements[row.id].starts,
-            size=placements[row.id].size,
-            memory_gib=row.memory_gib,
-            sms=row.sms,
-            engines=row.engines,
-        )
+    table = [
+        {
+            "name": row.name,
+            "id": row.id,
+            "maxInstances": row.total,
+            "starts": placements[row.id].starts,
+            "size": placements[row.id].size,
+            "memoryGib": row.memory_gib,
+            "sms": row.sms,
+            "engines": row.engines,
+        }
         for row in own.values()
-    )
-    if placements.keys() - own.keys() or whole_gpu(table).starts != (0,):
+    ]
+    names = list({row.name for row in parse_gpus(text) if row.index == gpu})
+    entry = {"key": key, "productNames": names, "evidence": "transcript", "profiles": table}
+    model = documents.parse(GpuModel, entry)
+    if placements.keys() - own.keys() or whole_gpu(model.profiles).starts != (0,):
         raise InputError("the profile table is cut short: add the whole of `nvidia-smi mig -lgip`")
-    names = {row.name for row in parse_gpus(text) if row.index == gpu}
-    return GpuModel(key=key, product_names=tuple(names), evidence="transcript", profiles=table)
+    return model

@@ -9,7 +9,7 @@ import pydantic
 from migwright.documents import Frozen, InputError, Json
 from migwright.hardware import placement
 from migwright.hardware.catalogue import Catalogue
-from migwright.hardware.inventory import Gpu, Instance, Placement, Process, by_start, words
+from migwright.hardware.inventory import Gpu, Instance, Process, by_start, words
 from migwright.hardware.names import PciId, parse_profile
 from migwright.hardware.profiles import Start, Table, find_profile, nearest_profile
 from migwright.hardware.strategy import Strategy
@@ -174,11 +174,11 @@ def _holders(entry: GpuEntry | InstanceEntry) -> frozenset[Holder]:
 
 
 def _instance_entry(instance: Instance) -> InstanceEntry:
-    placed: Placement = instance.placement
+    placed = instance.placement
     return InstanceEntry(
         profile=placed.profile,
         start=placed.start,
-        compute=None if placed.device_names == [placed.profile] else placed.compute,
+        compute=None if placed.is_whole else placed.compute,
         pods=_pod_names(instance.processes),
         processes=_process_names(instance.processes),
     )

@@ -8,7 +8,8 @@ import dataclasses
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from migwright.hardware.inventory import Placement, by_start
 from migwright.hardware.profiles import MEDIA_ENGINES, Profile, Table, whole_gpu
@@ -69,12 +70,12 @@ def arrangements(table: Table, wanted: Wanted) -> tuple[tuple[Placement, ...], .
         return ()
     found = [(by_start(placed), used) for placed, used in _place(list(Counter(wanted).items()), 0)]
 
-    def rank(candidate: tuple[tuple[Placement, ...], int]) -> Sequence[object]:
+    def rank(candidate: tuple[tuple[Placement, ...], int]) -> tuple[list[int], list[Any]]:
         placed, used = candidate
         fixed_order = [(each.start, each.profile, each.compute) for each in placed]
         return [-starts for starts in _room(table, used)], fixed_order
 
-    return tuple(placed for placed, _ in sorted(found, key=lambda each: tuple(rank(each))))
+    return tuple(placed for placed, _ in sorted(found, key=rank))
 
 
 def nearest_fit(table: Table, devices: Devices) -> Devices:

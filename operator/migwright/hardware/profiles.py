@@ -1,6 +1,5 @@
 """One row of a GPU's profile table, and how a name finds its row."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import pydantic
@@ -74,7 +73,7 @@ def find_profile(table: Table, name: ProfileName) -> Profile | None:
 def nearest_profile(table: Table, name: ProfileName, count: int) -> Profile:
     """Guess what was meant by a name that the table lacks, most likely one from another model."""
 
-    def distance(profile: Profile) -> Sequence[int]:
+    def distance(profile: Profile) -> tuple[int, ...]:
         memory = parse_profile(profile.name).memory_gb or 0
         return (
             abs(profile.slices - name.slices),

@@ -68,19 +68,19 @@ def from_config_map(document: Json, key: str) -> dict[str, Layout]:
         raise InputError(str(error), field=f"data.{key}") from None
 
 
-def _layouts_in(document: object) -> Iterator[NamedLayout]:
+def _layouts_in(document: Any) -> Iterator[NamedLayout]:
     configs: dict[str, Layout] = {}
     match document:
         case {"kind": str(kind)} if kind.lower() == "miglayout":
             if kind != "MigLayout":
                 raise InputError("must be spelt MigLayout", field="kind")
-            yield from_mig_layout(dict(document))
+            yield from_mig_layout(document)
         case {"kind": "List" | "MigLayoutList", "items": list(items)}:
             for item in items:
                 yield from _layouts_in(item)
         case {"kind": "ConfigMap", "data": dict(data)}:
             for key in (key for key, text in data.items() if "mig-configs" in str(text)):
-                configs |= from_config_map(dict(document), key)
+                configs |= from_config_map(document, key)
         case {"kind": _}:
             pass
         case {"version": _} | {"mig-configs": _}:

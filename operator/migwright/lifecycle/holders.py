@@ -3,6 +3,7 @@
 Each of the three is incomplete, and what is unknown is never taken for free.
 """
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -46,6 +47,12 @@ def budgets_allow(seen: Observed, pods: Iterable[Pod]) -> bool:
         budget.name for pod in pods for budget in seen.disruption_budgets if budget.covers(pod)
     )
     return all(needs[budget.name] <= budget.allowed for budget in seen.disruption_budgets)
+
+
+def with_foreseen_refusals(seen: Observed) -> Observed:
+    """Tell from the budgets what dry runs would say, for someone who may only read."""
+    refused = (pod for pod in seen.live_pods.values() if not budgets_allow(seen, [pod]))
+    return dataclasses.replace(seen, refusals={pod.uid: "disruption budget" for pod in refused})
 
 
 def describe(blockers: Iterable[Holder]) -> str:

@@ -92,9 +92,9 @@ class Library:
         ref = SourceRef(kind=kind, name=name)
         if kind is SourceKind.MIG_LAYOUT:
             named = self.layouts.get(name)
-            return named and Source(ref, named.policy or self.labelled, named.layout)
+            return Source(ref, named.policy or self.labelled, named.layout) if named else None
         if kind is SourceKind.CONFIG_MAP:
             layout = self.configs.get(name, self.broken_config)
         else:
             layout = builtin.find(name)
-        return layout and Source(ref, self.labelled, layout)
+        return Source(ref, self.labelled, layout) if layout else None

@@ -111,9 +111,9 @@ def _at_rest(seen: Observed, report: Report, intent: Intent, now: datetime) -> S
     record, targets = seen.record, intent.plan.targets
     verified = Verified(boot_id=seen.node.boot_id, digest=seen.digest, gpus=targets)
     gap = readings.shortfall(seen, report, intent.node.strategy, [each.uuid for each in targets])
-    if gap or record.verified != verified:
-        if wait := readings.await_reading(seen, report, _planning(seen), now):
-            return wait
+    in_doubt = gap or record.verified != verified
+    if in_doubt and (wait := readings.await_reading(seen, report, _planning(seen), now)):
+        return wait
     overdue = gap and record.stall and record.stall.reason == Reason.DEVICES_NOT_ADVERTISED
     settled = record.but(
         verified=verified,

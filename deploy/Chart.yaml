@@ -1,0 +1,7 @@
+apiVersion: v2
+name: migwright
+description: Changes NVIDIA MIG layouts while the other pods keep running
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.29.0-0"

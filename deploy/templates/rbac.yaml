@@ -1,0 +1,67 @@
+{{- range $component := list "controller" "agent" }}
+{{- $part := list $ $component }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "migwright.metadata" $part | nindent 2 }}
+  namespace: {{ $.Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "migwright.metadata" $part | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "migwright.name" $part }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "migwright.name" $part }}
+    namespace: {{ $.Release.Namespace }}
+---
+{{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "migwright.metadata" (list $ "controller") | nindent 2 }}
+rules:
+  - apiGroups: [migwright.io]
+    resources: [miglayouts]
+    verbs: [list, watch]
+  - apiGroups: [migwright.io]
+    resources: [mignodes]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [migwright.io]
+    resources: [miglayouts/status, mignodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # It cannot delete a pod: every removal answers to the pod's disruption budget.
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  {{- with .Values.configMap.name }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ quote . }}]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "migwright.metadata" (list $ "agent") | nindent 2 }}
+rules:
+  - apiGroups: [migwright.io]
+    resources: [mignodes]
+    verbs: [list, watch]
+  - apiGroups: [migwright.io]
+    resources: [mignodes/status]
+    verbs: [patch]

@@ -1,0 +1,160 @@
+"""The demo: one layout on a small mixed fleet. All that it reports, it has observed."""
+
+import asyncio
+import json
+import re
+import signal
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.terminal_theme import MONOKAI
+from rich.text import Text
+
+from migwright import assets, documents
+from migwright.api.conditions import Phase
+from migwright.cli import drawing
+from migwright.documents import Json
+from migwright.hardware import listings
+from migwright.hardware.catalogue import load_catalogue
+from migwright.hardware.inventory import Gpu, Instance, Placement
+from migwright.hardware.names import parse_profile
+from migwright.hardware.node_file import resolve
+from migwright.hardware.usage import Holder, Usage
+from migwright.kube import client
+from migwright.sandbox import binaries
+from migwright.sandbox.binaries import SandboxError
+from migwright.sandbox.cluster_file import SandboxNode, read_nodes
+from migwright.sandbox.handle import Sandbox
+
+LAYOUT = assets.EXAMPLES / "inference.yaml"
+PATIENCE_SECONDS = 120
+
+
+def run(svg: Path | None) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    out = drawing.console(record=True)
+    if svg:
+        out.width = 84
+    cluster = documents.load_one((assets.EXAMPLES / "cluster.yaml").read_bytes())
+    nodes = read_nodes(cluster, load_catalogue())
+    binaries.ensure()
+    out.print("Kubernetes, kubectl, Helm and migwright are real here.", style="bold")
+    out.print("The GPUs and their nodes are simulated, and answer at once.", style="bold yellow")
+    out.print("Starting the cluster...")
+    with tempfile.TemporaryDirectory(prefix="migwright-demo-") as folder:
+        sandbox = Sandbox(Path(folder))
+        with sandbox.running(nodes, {}):
+            _story(out, sandbox, nodes)
+    out.print("The cluster is gone again.")
+    if svg:
+        picture = out.export_svg(title="migwright demo", theme=MONOKAI)
+        svg.write_text(re.sub(r"(?s)@font-face \{.*?\}\s*|<!--.*?-->", "", picture))
+
+
+def _story(out: Console, sandbox: Sandbox, nodes: list[SandboxNode]) -> None:
+    before = _workloads(sandbox)
+    boots = {node.name: sandbox.host(node.name).boot_id for node in nodes}
+    _heading(out, "Before (* is in use by a pod)")
+    first = _draw(out, sandbox, nodes, {})
+
+    _heading(out, f"$ kubectl apply -f examples/{LAYOUT.name}")
+    spec = documents.load_one(LAYOUT.read_bytes())["spec"]
+    out.print(
+        documents.dump({key: spec[key] for key in ("gpus", "disruption")}), style="dim", end=""
+    )
+    started = time.monotonic()
+    out.print(sandbox.kubectl("apply", "-f", str(LAYOUT)), end="")
+    asyncio.run(_follow(out, sandbox, started))
+    seconds = time.monotonic() - started
+
+    _heading(out, "After (+ is new)")
+    _draw(out, sandbox, nodes, first)
+    after = _workloads(sandbox)
+    kept = sorted(before[uid] for uid in before.keys() & after.keys())
+    evicted = sorted(before[uid] for uid in before.keys() - after.keys())
+    rebooted = [name for name, boot in boots.items() if sandbox.host(name).boot_id != boot]
+    _heading(out, f"{len(nodes)} simulated nodes changed in {seconds:.0f} s")
+    out.print(f"Pods kept:    {len(kept)} ({', '.join(kept)})", style="green")
+    out.print(f"Pods evicted: {len(evicted)} ({', '.join(evicted)})", style="yellow")
+    out.print(f"Reboots:      {len(rebooted)} ({', '.join(rebooted)}: a VM cannot reset an A100)")
+
+
+async def _follow(out: Console, sandbox: Sandbox, started: float) -> None:
+    """Print each node's phases, from its Events, which miss none however short."""
+    shown: set[str] = set()
+    async with client.connect("demo", kubeconfig=sandbox.kubeconfig) as api:
+        while time.monotonic() - started < PATIENCE_SECONDS:
+            events = [each async for each in api.each(client.EVENTS, fields="source=migwright")]
+            for event in sorted(events, key=lambda each: int(each["metadata"]["resourceVersion"])):
+                if event["metadata"]["uid"] in shown:
+                    continue
+                shown.add(event["metadata"]["uid"])
+                if event["type"] == "Warning":
+                    raise SandboxError(event["message"])
+                if event["involvedObject"]["kind"] == "MigLayout":
+                    return
+                out.print(_line(event, time.monotonic() - started))
+            await asyncio.sleep(0.1)
+    raise SandboxError(f"the layout was not Ready after {PATIENCE_SECONDS} s")
+
+
+def _line(event: Json, seconds: float) -> Text:
+    subject, reason = event["involvedObject"], event["reason"]
+    if subject["kind"] == "Pod":
+        node = event["message"].rpartition(" ")[2].rstrip(".")
+        what = (f"evicted {subject['namespace']}/{subject['name']}", "yellow")
+    else:
+        node = subject["name"]
+        what = (Phase.READY.value, "green") if reason == "Applied" else (reason, "cyan")
+    return Text.assemble((f"{seconds:5.1f} s  ", "dim"), f"{node:10}", what)
+
+
+def _workloads(sandbox: Sandbox) -> dict[str, str]:
+    """The names of the running workload pods, by UID."""
+    pods = json.loads(sandbox.kubectl("get", "pods", "--namespace=ml", "--output=json"))["items"]
+    running = (pod["metadata"] for pod in pods if pod["status"]["phase"] == "Running")
+    return {each["uid"]: each["name"] for each in running if "deletionTimestamp" not in each}
+
+
+def _draw(
+    out: Console, sandbox: Sandbox, nodes: list[SandboxNode], earlier: dict[str, Gpu]
+) -> dict[str, Gpu]:
+    drawn = {}
+    for node in nodes:
+        for gpu, usage in _look(sandbox, node):
+            name = f"{node.name}/{gpu.index}"
+            old = earlier.get(name, gpu).placements
+            styles = {each: drawing.CREATED for each in gpu.placements if each not in old}
+            out.print(
+                Text(f"{name:10}") + drawing.bar(gpu, gpu.state, styles, usage), soft_wrap=True
+            )
+            drawn[name] = gpu
+    return drawn
+
+
+def _look(sandbox: Sandbox, node: SandboxNode) -> Iterator[tuple[Gpu, Usage]]:
+    """Ask the node's nvidia-smi, and not migwright's status."""
+    rows = listings.parse_instances(sandbox.run("nvidia-smi", "mig", "-lgi", node=node.name))
+    machine = sandbox.host(node.name).machine.read()
+    busy = frozenset([Holder("a pod")])
+    for gpu, card in zip(resolve(node, load_catalogue()).gpus, machine.cards, strict=True):
+        instances = tuple(
+            Instance(
+                placement=Placement(
+                    profile=row.name, start=row.start, compute=(parse_profile(row.name).slices,)
+                )
+            )
+            for row in rows
+            if row.gpu == gpu.index
+        )
+        starts = {card.uuid: None} | {compute.uuid: i.start for i, compute in card.devices()}
+        held = [starts[uuid] for uuid in machine.processes.values() if uuid in starts]
+        usage = Usage({(gpu.index, start): busy for start in held})
+        yield gpu.but(mig_enabled=card.mig_enabled, instances=instances), usage
+
+
+def _heading(out: Console, text: str) -> None:
+    out.print(f"\n{text}", style="bold")

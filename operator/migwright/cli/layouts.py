@@ -1,0 +1,78 @@
+"""`validate` and `plan`."""
+
+import enum
+from typing import Annotated
+
+import typer
+
+from migwright.cli.common import ContextOption, KubeconfigOption, Output, OutputOption, group
+
+app = group()
+
+
+class Strategy(enum.StrEnum):
+    NONE = "none"
+    SINGLE = "single"
+    MIXED = "mixed"
+
+
+FileArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE",
+        help="A MigLayout, a mig-parted config or a ConfigMap with one; - is standard input.",
+    ),
+]
+ConfigOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which layout, if the file holds several.")
+]
+
+
+@app.command()
+def validate(
+    file: FileArgument,
+    config: ConfigOption = None,
+    gpu: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODEL[=COUNT]", help="The node's GPUs, in order. Repeatable."),
+    ] = None,
+    strategy: Annotated[
+        Strategy, typer.Option(case_sensitive=False, help="The device plugin's MIG strategy.")
+    ] = Strategy.MIXED,
+    output: OutputOption = Output.TEXT,
+) -> None:
+    """Check a layout, with no cluster.
+
+    Without --gpu, each rule must fit at least one model that it could apply to.
+
+    \b
+    Example:
+      migwright validate layout.yaml --gpu H200=8
+    """
+    from migwright.cli import checking
+
+    checking.validate(file, config, gpu or [], strategy.value, output)
+
+
+@app.command()
+def plan(
+    file: FileArgument,
+    config: ConfigOption = None,
+    node_file: Annotated[
+        str | None,
+        typer.Option(metavar="NODE.yaml", help="Plan for this node and not for the live cluster."),
+    ] = None,
+    output: OutputOption = Output.TEXT,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Show what a layout would change and whom it would evict.
+
+    \b
+    Examples:
+      migwright plan layout.yaml
+      migwright plan config.yaml --config all-balanced --node-file gpu-1.yaml
+    """
+    from migwright.cli import checking
+
+    checking.plan(file, config, node_file, output, kubeconfig, context)

@@ -1,0 +1,36 @@
+"""The `migwright` command, which is also `kubectl mig`."""
+
+import typer
+
+from migwright import __version__
+from migwright.cli import cluster, layouts, node, processes, profiles, sandbox
+from migwright.cli.common import group
+
+app = group("Change NVIDIA MIG layouts while the other pods keep running.")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"migwright {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+for commands in (layouts.app, node.app, cluster.app):
+    app.add_typer(commands)
+app.add_typer(profiles.app, name="profiles")
+app.add_typer(sandbox.demo_app)
+app.add_typer(sandbox.app, name="sandbox")
+app.add_typer(processes.app)
+
+
+def main() -> None:
+    app()

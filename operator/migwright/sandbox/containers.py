@@ -1,0 +1,51 @@
+"""Runs migwright's own pods as real processes, with the command and identity in their spec."""
+
+import asyncio
+import contextlib
+import sys
+from pathlib import PurePosixPath
+
+from migwright.documents import Json
+from migwright.kube.client import Api, Kind
+from migwright.sandbox.control_plane import ControlPlane
+from migwright.sandbox.handle import inherited_environment
+from migwright.sandbox.host import SimulatedHost
+
+_SERVICE_ACCOUNTS = Kind("", "v1", "serviceaccounts")
+_TOKEN_SECONDS = 30 * 24 * 3600
+
+
+def is_ours(pod: Json) -> bool:
+    command = pod["spec"]["containers"][0].get("command", [])
+    return command[:2] in (["migwright", "controller"], ["migwright", "agent"])
+
+
+async def start(
+    pod: Json, host: SimulatedHost, api: Api, control_plane: ControlPlane
+) -> asyncio.subprocess.Process:
+    metadata, spec = pod["metadata"], pod["spec"]
+    container = spec["containers"][0]
+    bound_to = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
+    request = {"spec": {"boundObjectRef": bound_to, "expirationSeconds": _TOKEN_SECONDS}}
+    account = f"{metadata['namespace']}/{spec['serviceAccountName']}"
+    token = (await api.create(_SERVICE_ACCOUNTS, account, request, "token"))["status"]["token"]
+    kubeconfig = host.root / f"{container['name']}.kubeconfig"
+    control_plane.write_kubeconfig(kubeconfig, token)
+
+    env = inherited_environment() | host.environment | {"KUBECONFIG": str(kubeconfig)}
+    for variable in container.get("env", ()):
+        if "valueFrom" in variable:
+            part, _, field = variable["valueFrom"]["fieldRef"]["fieldPath"].partition(".")
+            env[variable["name"]] = pod[part][field]
+        else:
+            env[variable["name"]] = variable.get("value", "")
+    # There are no mounts, so a path under one is rewritten to where that would lead.
+    paths = {v["name"]: v["hostPath"]["path"] for v in spec.get("volumes", ()) if "hostPath" in v}
+    for mount in (each for each in container.get("volumeMounts", ()) if each["name"] in paths):
+        source = host.real_path(paths[mount["name"]])
+        for name in (variable["name"] for variable in container.get("env", ())):
+            with contextlib.suppress(ValueError):
+                env[name] = str(source / PurePosixPath(env[name]).relative_to(mount["mountPath"]))
+
+    log = "controller" if container["name"] == "controller" else f"agent-{spec['nodeName']}"
+    return await control_plane.spawn(log, [sys.executable, "-P", "-m", *container["command"]], env)

@@ -1,0 +1,164 @@
+"""etcd, kube-apiserver, kube-scheduler and kube-controller-manager as processes on loopback."""
+
+import asyncio
+import contextlib
+import json
+import os
+import secrets
+import socket
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+
+import trustme
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from migwright.kube import client
+from migwright.sandbox.binaries import SandboxError
+from migwright.sandbox.handle import Sandbox
+
+START_SECONDS = 120
+
+_SERVICE_ACCOUNTS = client.Kind("", "v1", "serviceaccounts")
+_CONTROLLERS = (
+    "deployment,replicaset,daemonset,statefulset,job,disruption,garbagecollector,namespace,"
+    "serviceaccount,nodelifecycle,taint-eviction-controller,podgc,clusterrole-aggregation,"
+    "validatingadmissionpolicy-status-controller"
+)
+
+
+class ControlPlane:
+    def __init__(self, sandbox: Sandbox, binaries: Path, lock: int) -> None:
+        self._sandbox, self._binaries, self._lock = sandbox, binaries, lock
+        self._folder = sandbox.state
+        self._etcd, self._peer, self._port = _free_ports(3)
+        self.processes: dict[str, asyncio.subprocess.Process] = {}
+
+    async def start(self) -> None:
+        self._write_credentials()
+        etcd, peer = (f"http://127.0.0.1:{port}" for port in (self._etcd, self._peer))
+        await self._run(
+            "etcd",
+            f"--data-dir={self._folder}/etcd",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            "--unsafe-no-fsync",
+            "--heartbeat-interval=10",
+            "--election-timeout=100",
+        )
+        await self.start_api_server()
+        common = ["--secure-port=0", "--leader-elect=false"]
+        common += ["--kube-api-qps=200", "--kube-api-burst=400"]
+        async with client.connect("sandbox", kubeconfig=self._sandbox.kubeconfig) as api:
+            await self.until("the API server", lambda: api.get(_SERVICE_ACCOUNTS, ""))
+            await self._run(
+                "kube-scheduler", f"--kubeconfig={self._folder}/kube-scheduler.kubeconfig", *common
+            )
+            await self._run(
+                "kube-controller-manager",
+                f"--kubeconfig={self._folder}/kube-controller-manager.kubeconfig",
+                f"--root-ca-file={self._folder}/ca.crt",
+                f"--flex-volume-plugin-dir={self._folder}/flex",
+                f"--controllers={_CONTROLLERS}",
+                "--use-service-account-credentials",
+                "--node-monitor-period=500ms",
+                *common,
+            )
+            await self.until(
+                "the controllers", lambda: api.get(_SERVICE_ACCOUNTS, "default/default")
+            )
+
+    async def start_api_server(self) -> None:
+        await self._run(
+            "kube-apiserver",
+            f"--etcd-servers=http://127.0.0.1:{self._etcd}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self._port}",
+            "--endpoint-reconciler-type=none",
+            f"--tls-cert-file={self._folder}/api.pem",
+            f"--tls-private-key-file={self._folder}/api.pem",
+            f"--token-auth-file={self._folder}/tokens.csv",
+            "--authorization-mode=Node,RBAC",
+            f"--service-account-issuer=https://127.0.0.1:{self._port}",
+            f"--service-account-key-file={self._folder}/sa.key",
+            f"--service-account-signing-key-file={self._folder}/sa.key",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            "--allow-privileged=true",
+        )
+
+    async def spawn(
+        self, log: str, command: Sequence[str], env: Mapping[str, str]
+    ) -> asyncio.subprocess.Process:
+        """Start a process that holds the sandbox's lock, so that `down` knows when it is gone."""
+        with (self._sandbox.logs / f"{log}.log").open("ab") as output:
+            return await asyncio.create_subprocess_exec(
+                *command,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=env,
+                pass_fds=[self._lock],
+            )
+
+    async def until(self, what: str, check: Callable[[], Awaitable[object]]) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(START_SECONDS):
+                while all(each.returncode is None for each in self.processes.values()):
+                    with contextlib.suppress(client.ApiError):
+                        if await check():
+                            return
+                    await asyncio.sleep(0.05)
+        raise SandboxError(f"gave up waiting for {what}: see the logs in {self._sandbox.logs}")
+
+    def write_kubeconfig(self, path: Path, token: str) -> None:
+        cluster = {
+            "server": f"https://127.0.0.1:{self._port}",
+            "certificate-authority": str(self._folder / "ca.crt"),
+        }
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "sandbox",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": "sandbox", "user": {"token": token}}],
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+        }
+        path.touch(mode=0o600)
+        path.write_text(json.dumps(config, indent=2))
+
+    async def _run(self, program: str, *arguments: str) -> None:
+        command = [os.fspath(self._binaries / program), *arguments]
+        self.processes[program] = await self.spawn(program, command, {})
+
+    def _write_credentials(self) -> None:
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self._folder / "ca.crt")
+        serving = authority.issue_cert("127.0.0.1")
+        serving.private_key_and_cert_chain_pem.write_to_path(self._folder / "api.pem")
+        (self._folder / "sa.key").write_bytes(
+            ec.generate_private_key(ec.SECP256R1()).private_bytes(
+                serialization.Encoding.PEM,
+                serialization.PrivateFormat.TraditionalOpenSSL,
+                serialization.NoEncryption(),
+            )
+        )
+        users = {"admin,admin,system:masters": self._sandbox.kubeconfig}
+        for name in ("kube-scheduler", "kube-controller-manager"):
+            users[f"system:{name},{name}"] = self._folder / f"{name}.kubeconfig"
+        with (self._folder / "tokens.csv").open("w") as tokens:
+            for user, kubeconfig in users.items():
+                token = secrets.token_hex(16)
+                tokens.write(f"{token},{user}\n")
+                self.write_kubeconfig(kubeconfig, token)
+
+
+def _free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [each.getsockname()[1] for each in sockets]

@@ -1,0 +1,164 @@
+"""The simulated device plugin, and the part of the kubelet that hands its devices to pods."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from migwright.kube.pod_resources import MESSAGES, SERVICE
+from migwright.sandbox.cluster_file import SandboxNode
+from migwright.sandbox.gpu.state import Machine
+from migwright.sandbox.host import SimulatedHost
+
+Listing = dict[str, list[str]]  # Device ids by resource.
+
+_PLUGIN = "device plugin"
+
+
+class DeviceError(Exception):
+    pass
+
+
+def list_devices(machine: Machine, node: SandboxNode) -> Listing:
+    """What NVIDIA's plugin offers when it starts, or why it exits."""
+    if not machine.loaded:
+        raise DeviceError("the driver is not loaded")
+    found: defaultdict[str, list[str]] = defaultdict(list)
+    kinds = set()
+    for card in machine.cards:
+        if node.strategy == "none" or not card.mig_enabled:
+            found["nvidia.com/gpu"].append(card.uuid)
+            kinds.add("whole")
+            continue
+        if node.strategy == "single" and not card.devices():
+            raise DeviceError("a MIG-enabled GPU has no devices")
+        for instance, compute in card.devices():
+            if node.strategy == "mixed" and compute.profile.slices < instance.profile.slices:
+                raise DeviceError("split compute instances are not supported")
+            name = instance.profile.name.replace("+", ".")
+            resource = "nvidia.com/gpu" if node.strategy == "single" else f"nvidia.com/mig-{name}"
+            found[resource].append(compute.uuid)
+            kinds.add(f"{compute.profile.slices}c.{name}")
+    if node.strategy == "single" and len(kinds) > 1:
+        raise DeviceError("more than one kind of device under strategy single")
+    if node.replicas == 1:
+        return dict(found)
+    suffix = ".shared" if node.rename_shared else ""
+    return {
+        resource + suffix: [f"{uuid}::{n}" for uuid in uuids for n in range(node.replicas)]
+        for resource, uuids in found.items()
+    }
+
+
+@dataclasses.dataclass
+class _Grant:
+    pod: str
+    devices: Listing
+    listed: bool
+    pids: list[int]
+    released: bool = False
+
+
+class DeviceManager:
+    def __init__(self, host: SimulatedHost, node: SandboxNode) -> None:
+        self._host, self._node = host, node
+        self.offered: Listing = {}
+        self.capacity: dict[str, int] = {}
+        """A resource stays here, with its last count or 0, for as long as the kubelet runs."""
+        self._grants: dict[str, _Grant] = {}
+
+    def start_plugin(self) -> None:
+        with self._host.machine.edit() as machine:
+            self.offered = list_devices(machine, self._node)
+            machine.clients.append(_PLUGIN)
+        self.capacity = dict.fromkeys(self.capacity, 0) | self.allocatable()
+
+    def stop_plugin(self) -> None:
+        self.offered = {}
+        with self._host.machine.edit() as machine:
+            machine.clients = [each for each in machine.clients if each != _PLUGIN]
+
+    def allocatable(self) -> dict[str, int]:
+        return dict.fromkeys(self.capacity, 0) | {r: len(ids) for r, ids in self.offered.items()}
+
+    def grant(
+        self,
+        pod: str,
+        uid: str,
+        requests: Mapping[str, int],
+        *,
+        preferred: list[str],
+        idle: bool,
+        listed: bool,
+    ) -> None:
+        """Give a pod devices: if they are free, those at the `preferred` GPU[:start]s."""
+        taken = {
+            device
+            for grant in self._grants.values()
+            if not grant.released
+            for ids in grant.devices.values()
+            for device in ids
+        }
+        with self._host.machine.edit() as machine:
+            where = {card.uuid: str(index) for index, card in enumerate(machine.cards)}
+            for index, card in enumerate(machine.cards):
+                where |= {compute.uuid: f"{index}:{i.start}" for i, compute in card.devices()}
+            devices = {}
+            for resource, count in requests.items():
+                free = [each for each in self.offered.get(resource, ()) if each not in taken]
+                if len(free) < count:
+                    raise DeviceError(f"requested {count} of {resource}, but {len(free)} are free")
+                free.sort(key=lambda each: where.get(each.partition("::")[0]) not in preferred)
+                devices[resource] = free[:count]
+            uuids = [each.partition("::")[0] for ids in devices.values() for each in ids]
+            if not where.keys() >= set(uuids):
+                raise DeviceError("the device plugin offered a device that does not exist")
+            machine.allocations[pod] = uuids
+            pids = [self._host.start_process(machine, u, "python", uid) for u in uuids if not idle]
+        self._grants[uid] = _Grant(pod, devices, listed, pids)
+
+    def release(self, uid: str) -> None:
+        """The pod has ended. Like a real kubelet, we go on listing it until it is deleted."""
+        if (grant := self._grants.get(uid)) and not grant.released:
+            grant.released = True
+            with self._host.machine.edit() as machine:
+                machine.allocations.pop(grant.pod, None)
+                for pid in grant.pids:
+                    machine.processes.pop(pid, None)
+
+    def forget(self, uid: str) -> None:
+        self.release(uid)
+        self._grants.pop(uid, None)
+
+    async def serve(self, socket: Path) -> grpc.aio.Server:
+        methods = {"List": self._list, "GetAllocatableResources": self._allocatable}
+        handlers: dict[str, Any] = {
+            name: grpc.unary_unary_rpc_method_handler(method) for name, method in methods.items()
+        }
+        server = grpc.aio.server()
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        server.add_insecure_port(f"unix:{socket}")
+        await server.start()
+        return server
+
+    async def _list(self, _request: bytes, _context: object) -> Any:
+        pods = [
+            {
+                "namespace": grant.pod.partition("/")[0],
+                "name": grant.pod.partition("/")[2],
+                "containers": [{"devices": _entries(grant.devices if grant.listed else {})}],
+            }
+            for grant in self._grants.values()
+        ]
+        return MESSAGES["List"](pod_resources=pods).SerializeToString()
+
+    async def _allocatable(self, _request: bytes, _context: object) -> Any:
+        response = MESSAGES["GetAllocatableResources"](devices=_entries(self.offered))
+        return response.SerializeToString()
+
+
+def _entries(listing: Listing) -> list[dict[str, object]]:
+    return [{"resource_name": r, "device_ids": [id_]} for r, ids in listing.items() for id_ in ids]

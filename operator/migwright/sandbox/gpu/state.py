@@ -1,0 +1,329 @@
+"""A machine's GPUs and the rules of their driver, kept in a file that its processes share."""
+
+import contextlib
+import dataclasses
+import fcntl
+import os
+import pickle
+import signal
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ERRORS = {
+    2: "Invalid Argument",
+    3: "Not Supported",
+    6: "Not Found",
+    7: "Insufficient Size",
+    9: "Driver Not Loaded",
+    15: "GPU is lost",
+    19: "In use by another client",
+    23: "Insufficient Resources",
+}
+INVALID, UNSUPPORTED, NOT_FOUND, TOO_SMALL, NOT_LOADED, LOST, IN_USE, NO_ROOM = ERRORS
+
+_COMPUTE_PROFILE_IDS = {1: 0, 2: 1, 3: 2, 4: 3, 7: 4}
+_WIDE_SINGLE_SLICE = 7
+_PARENT = os.getppid()
+
+
+class Refused(Exception):
+    def __init__(self, code: int) -> None:
+        super().__init__(ERRORS[code])
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    id: int
+    enum: int
+    slices: int
+    limit: int
+    starts: tuple[int, ...]
+    size: int
+    memory_mib: int
+    sms: int
+    engines: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ComputeProfile:
+    id: int
+    slices: int
+    sms: int
+
+
+@dataclass
+class Compute:
+    id: int
+    profile: ComputeProfile
+    start: int
+    uuid: str
+
+
+@dataclass
+class Instance:
+    id: int
+    profile: Profile
+    start: int
+    computes: list[Compute] = field(default_factory=list)
+
+    def device_name(self, compute: ComputeProfile) -> str:
+        """As nvidia-smi names it, without the +me."""
+        name = self.profile.name.removesuffix("+me")
+        return name if compute.slices == self.profile.slices else f"{compute.slices}c.{name}"
+
+
+@dataclass
+class Card:
+    name: str
+    uuid: str
+    bus_id: str
+    device_id: int
+    subsystem_id: int
+    architecture: str
+    memory_mib: int
+    profiles: list[Profile]
+    reserved_bytes: int = 0
+    mig_enabled: bool = False
+    mig_pending: bool = False
+    instances: list[Instance] = field(default_factory=list)
+
+    def devices(self) -> list[tuple[Instance, Compute]]:
+        ordered = sorted(self.instances, key=lambda instance: instance.id)
+        return [(instance, compute) for instance in ordered for compute in instance.computes]
+
+    def uuids(self) -> list[str]:
+        return [self.uuid, *(compute.uuid for _, compute in self.devices())]
+
+    def profile(self, profile_id: int) -> Profile:
+        for profile in self.profiles:
+            if profile.id == profile_id:
+                return profile
+        raise Refused(INVALID if self.profiles else UNSUPPORTED)
+
+    def instance(self, instance_id: int) -> Instance:
+        for instance in self.instances:
+            if instance.id == instance_id:
+                return instance
+        raise Refused(NOT_FOUND)
+
+    def clear_starts(self, profile: Profile) -> list[int]:
+        taken = {each.start + unit for each in self.instances for unit in range(each.profile.size)}
+        return [s for s in profile.starts if taken.isdisjoint(range(s, s + profile.size))]
+
+    def free(self, profile: Profile) -> int:
+        existing = [each.profile for each in self.instances]
+        whole = max(self.profiles, key=lambda each: each.size)
+        for engine, total in whole.engines.items():
+            used = sum(each.engines.get(engine, 0) for each in (*existing, profile))
+            if engine != "ce" and used > total:
+                return 0
+        return min(profile.limit - existing.count(profile), len(self.clear_starts(profile)))
+
+    def compute_profiles(self, instance: Instance) -> list[ComputeProfile]:
+        own = instance.profile
+        slice_sms = min(each.sms // each.slices for each in self.profiles)
+        offered = [
+            ComputeProfile(id_, slices, slices * slice_sms)
+            for slices, id_ in _COMPUTE_PROFILE_IDS.items()
+            if slices < own.slices and 2 * slices <= own.slices + 1
+        ]
+        if own.slices == 1 and own.sms > slice_sms:
+            return [ComputeProfile(0, 1, slice_sms), ComputeProfile(_WIDE_SINGLE_SLICE, 1, own.sms)]
+        return [*offered, ComputeProfile(_COMPUTE_PROFILE_IDS[own.slices], own.slices, own.sms)]
+
+
+@dataclass
+class Fault:
+    """Makes a changing call go wrong: with an NVML error code, `silent`, `hang` or `crash`."""
+
+    effect: int | str
+    call: str = ""  # Any call, if empty.
+    skip: int = 0
+    times: int = 1
+
+
+@dataclass
+class Machine:
+    cards: list[Card]
+    passthrough: bool = False
+    driver_version: str = "580.178.04"
+    loaded: bool = True
+    processes: dict[int, str] = field(default_factory=dict)
+    """The device of each process, by pid."""
+    clients: list[str] = field(default_factory=list)
+    """What has every GPU open without being listed as a process, such as the device plugin."""
+    sessions: list[int] = field(default_factory=list)
+    """The real pids that have NVML open."""
+    allocations: dict[str, list[str]] = field(default_factory=dict)
+    """The devices of each pod. The driver knows nothing of these, and protects none."""
+    casualties: list[str] = field(default_factory=list)
+    """The pods that lost a device while they had it."""
+    faults: list[Fault] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
+    """Every changing call so far."""
+    boots: int = 1
+
+    def lists_profiles(self, card: Card) -> bool:
+        return card.mig_enabled or int(self.driver_version.partition(".")[0]) > 535
+
+    def set_mode(self, card: Card, enabled: bool) -> int:
+        """Return why the mode is left pending, or 0."""
+        if not card.profiles:
+            raise Refused(UNSUPPORTED)
+        if not self._happens("set-mode"):
+            return 0
+        if enabled == card.mig_enabled:
+            card.mig_pending = enabled
+            return 0
+        held = self._is_held(card) or bool(card.instances)
+        if card.architecture != "ampere" and held:
+            raise Refused(IN_USE)
+        card.mig_pending = enabled
+        if card.architecture == "ampere" and (held or self.passthrough):
+            return UNSUPPORTED if self.passthrough else IN_USE
+        self._restart(card)
+        return 0
+
+    def reset(self, card: Card) -> None:
+        if self.passthrough:
+            raise Refused(UNSUPPORTED)
+        if self._is_held(card):
+            raise Refused(IN_USE)
+        if self._happens("reset"):
+            self._restart(card)
+
+    def create_instance(self, card: Card, profile_id: int, start: int | None) -> Instance:
+        if not card.mig_enabled:
+            raise Refused(UNSUPPORTED)
+        profile = card.profile(profile_id)
+        if start is not None and start not in profile.starts:
+            raise Refused(INVALID)
+        if not card.instances and card.uuid in self.processes.values():
+            raise Refused(IN_USE)
+        clear = card.clear_starts(profile)
+        if not card.free(profile) or start not in (None, *clear):
+            raise Refused(NO_ROOM)
+        start = clear[-1] if start is None else start
+        across = max(each.size for each in card.profiles) // profile.size
+        instance = Instance(across - 1 + start // profile.size, profile, start)
+        if self._happens("create-instance"):
+            card.instances.append(instance)
+        return instance
+
+    def create_compute(self, card: Card, instance: Instance, profile_id: int) -> Compute:
+        profile = next((p for p in card.compute_profiles(instance) if p.id == profile_id), None)
+        if profile is None:
+            raise Refused(UNSUPPORTED)
+        taken = {each.start + n for each in instance.computes for n in range(each.profile.slices)}
+        starts = range(instance.profile.slices - profile.slices + 1)
+        start = next((s for s in starts if taken.isdisjoint(range(s, s + profile.slices))), None)
+        if start is None:
+            raise Refused(NO_ROOM)
+        # As on real cards, the UUID comes from the position, so it can return for another profile.
+        name = uuid.uuid5(uuid.NAMESPACE_OID, f"{card.uuid}/{instance.id}/{start}")
+        id_ = min(set(range(8)) - {each.id for each in instance.computes})
+        compute = Compute(id_, profile, start, f"MIG-{name}")
+        if self._happens("create-compute"):
+            instance.computes.append(compute)
+        return compute
+
+    def destroy_compute(self, instance: Instance, compute_id: int) -> None:
+        compute = next((each for each in instance.computes if each.id == compute_id), None)
+        if compute is None:
+            raise Refused(NOT_FOUND)
+        if compute.uuid in self.processes.values():
+            raise Refused(IN_USE)
+        if self._happens("destroy-compute"):
+            instance.computes.remove(compute)
+            self._take_away([compute.uuid])
+
+    def destroy_instance(self, card: Card, instance: Instance) -> None:
+        if instance.computes:
+            raise Refused(IN_USE)
+        if self._happens("destroy-instance"):
+            card.instances.remove(instance)
+
+    def reload_driver(self) -> None:
+        """What a boot does too. Only Ampere keeps its mode."""
+        for card in self.cards:
+            card.mig_pending = card.mig_pending and card.architecture == "ampere"
+            self._restart(card)
+
+    def _restart(self, card: Card) -> None:
+        self._take_away(card.uuids())
+        card.mig_enabled, card.instances = card.mig_pending, []
+
+    def _take_away(self, devices: list[str]) -> None:
+        self.casualties += [pod for pod, ids in self.allocations.items() if set(ids) & set(devices)]
+
+    def _is_held(self, card: Card) -> bool:
+        in_use = set(card.uuids()) & set(self.processes.values())
+        return bool(in_use or self.clients or any(map(_is_alive, self.sessions)))
+
+    def _happens(self, call: str) -> bool:
+        self.calls.append(call)
+        fault = next((each for each in self.faults if each.call in ("", call) and each.times), None)
+        if fault is None:
+            return True
+        if fault.skip:
+            fault.skip -= 1
+            return True
+        fault.times -= 1
+        if isinstance(fault.effect, int):
+            raise Refused(fault.effect)
+        if fault.effect != "silent":
+            raise _Stop(fault.effect)
+        return False
+
+
+class _Stop(BaseException):
+    """The calling process hangs or dies."""
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+@dataclasses.dataclass(frozen=True)
+class MachineFile:
+    path: Path
+
+    def read(self) -> Machine:
+        machine: Machine = pickle.loads(self.path.read_bytes())
+        return machine
+
+    def write(self, machine: Machine) -> None:
+        draft = self.path.with_suffix(".new")
+        draft.write_bytes(pickle.dumps(machine))
+        draft.replace(self.path)
+
+    @contextlib.contextmanager
+    def edit(self) -> Iterator[Machine]:
+        """Nothing is transactional: what was done before an error stays done."""
+        with self.path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            machine = self.read()
+            try:
+                yield machine
+            finally:
+                self.write(machine)
+
+    @contextlib.contextmanager
+    def call(self) -> Iterator[Machine]:
+        """Edit on behalf of a driver call, which a fault may make hang or crash."""
+        if os.getppid() != _PARENT:  # Its container was killed, which kills all that is in it.
+            os._exit(137)
+        try:
+            with self.edit() as machine:
+                yield machine
+        except _Stop as stop:
+            if stop.args == ("crash",):
+                os.kill(os.getpid(), signal.SIGKILL)
+            signal.pause()

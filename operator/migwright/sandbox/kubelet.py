@@ -1,0 +1,254 @@
+"""A simulated kubelet: it keeps a Node alive, and starts and ends the pods bound to it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import UTC, datetime
+
+import structlog
+
+from migwright.documents import Json
+from migwright.kube.client import NODES, PODS, STRATEGIC, Api, ApiError, Kind, key_of
+from migwright.kube.objects import gpu_requests
+from migwright.sandbox import containers, manifests
+from migwright.sandbox.cluster_file import SandboxNode
+from migwright.sandbox.devices import DeviceError, DeviceManager
+from migwright.sandbox.host import SimulatedHost
+
+LEASE_SECONDS = 10
+RESTART_SECONDS = 0.5
+
+_LEASES = Kind("coordination.k8s.io", "v1", "leases")
+_RESOURCES = {"cpu": "128", "memory": "1Ti", "pods": "250"}
+
+log = structlog.get_logger(__name__)
+
+
+@dataclasses.dataclass
+class _Running:
+    pod: Json
+    process: asyncio.subprocess.Process | None = None
+    up: bool = False
+    starts: int = 0
+    not_before: float = 0
+    posted: object = None
+
+    @property
+    def is_plugin(self) -> bool:
+        return bool(self.pod["spec"]["containers"][0]["image"] == manifests.PLUGIN_IMAGE)
+
+
+@dataclasses.dataclass
+class Kubelet:
+    node: SandboxNode
+    host: SimulatedHost
+    api: Api
+    pods: Callable[[], Iterable[Json]]
+    start_container: Callable[[Json], Awaitable[asyncio.subprocess.Process]]
+
+    def __post_init__(self) -> None:
+        self.devices = DeviceManager(self.host, self.node)
+        self.wake = asyncio.Event()
+        self._powered = True
+        self._agent_held = bool(self.node.gpus)
+        self._turn = asyncio.Lock()
+        self._running: dict[str, _Running] = {}
+        self._ended: set[str] = set()
+        self._known: set[str] = set()
+        self._watchers: set[asyncio.Task[int]] = set()
+        self._posted: Json | None = None
+        self._post_at: float | None = None
+        self._renew_at = 0.0
+
+    async def register(self) -> None:
+        capable = any(card.profiles for card in self.host.machine.read().cards)
+        node_labels = manifests.node_labels(self.node, mig_capable=capable)
+        self._posted = self._status()
+        body = {"metadata": {"name": self.node.name, "labels": node_labels}, "status": self._posted}
+        uid = (await self.api.create(NODES, "", body))["metadata"]["uid"]
+        owner = {"apiVersion": "v1", "kind": "Node", "name": self.node.name, "uid": uid}
+        lease = {"metadata": {"name": self.node.name, "ownerReferences": [owner]}}
+        with contextlib.suppress(ApiError):  # An earlier node of this name may have left it.
+            await self.api.create(_LEASES, "kube-node-lease/", lease)
+
+    async def run(self) -> None:
+        while True:
+            self.wake.clear()
+            try:
+                async with self._turn:
+                    if self._powered:
+                        await self._sync()
+            except ApiError as error:
+                log.warning("will try again", node=self.node.name, error=str(error))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.wake.wait(), RESTART_SECONDS)
+
+    def release_agent(self) -> None:
+        self._agent_held = False
+        self.wake.set()
+
+    async def power_off(self, *, by_agent: bool = False) -> None:
+        async with self._turn:
+            self._powered = False
+            if by_agent:
+                with self.host.machine.edit() as machine:
+                    workloads = (each.pod for each in self._running.values() if _is_workload(each))
+                    machine.casualties += map(key_of, workloads)
+            for uid in list(self._running):
+                await self._stop(uid)
+            with contextlib.suppress(ApiError):
+                await self._post_status()
+
+    async def power_on(self) -> None:
+        """Boot. The plugin is not up when the old GPU pods are admitted again, so they fail."""
+        async with self._turn:
+            self.host.boot()
+            self._powered = True
+            await self._post_status()
+            for pod in [pod for pod in self.pods() if gpu_requests(pod["spec"])]:
+                await self._sync_pod(pod)
+        self.wake.set()
+
+    async def kill(self, component: str) -> bool:
+        for each in self._running.values():
+            if each.process and each.pod["spec"]["containers"][0]["name"] == component:
+                await _kill(each.process)
+                return True
+        return False
+
+    async def _sync(self) -> None:
+        pods = {pod["metadata"]["uid"]: pod for pod in self.pods()}
+        for uid in self._known - pods.keys():
+            await self._stop(uid)
+            self.devices.forget(uid)
+            self._ended.discard(uid)
+        self._known = set(pods)
+        for pod in pods.values():
+            try:
+                await self._sync_pod(pod)
+            except ApiError as error:
+                if error.status not in (404, 409, 422):  # It was deleted or replaced meanwhile.
+                    raise
+        if self._status() != self._posted:
+            self._post_at = self._post_at or time.monotonic() + self.node.status_lag
+            if time.monotonic() >= self._post_at:
+                await self._post_status()
+        if time.monotonic() >= self._renew_at:
+            renewal = {"spec": {"renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}}
+            await self.api.patch(_LEASES, f"kube-node-lease/{self.node.name}", renewal)
+            self._renew_at = time.monotonic() + LEASE_SECONDS
+
+    async def _sync_pod(self, pod: Json) -> None:
+        metadata = pod["metadata"]
+        uid, annotations = metadata["uid"], metadata.get("annotations", {})
+        if "deletionTimestamp" in metadata:
+            if manifests.LINGER not in annotations:
+                await self._stop(uid)
+                self.devices.forget(uid)
+                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
+                await self.api.request("DELETE", PODS.path(key_of(pod)), options)
+            return
+        if uid in self._ended or pod["status"]["phase"] in ("Succeeded", "Failed"):
+            await self._stop(uid)
+            return
+        if self._agent_held and containers.is_ours(pod):
+            return
+        if uid not in self._running:
+            try:
+                self._admit(pod)
+            except DeviceError as error:
+                status = {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
+                await self._post_pod(pod, status | {"message": str(error)}, ready=False)
+                self._ended.add(uid)
+                return
+        await self._keep_up(self._running[uid])
+
+    def _admit(self, pod: Json) -> None:
+        metadata, spec = pod["metadata"], pod["spec"]
+        annotations = metadata.get("annotations", {})
+        if requests := gpu_requests(spec):
+            self.devices.grant(
+                key_of(pod),
+                metadata["uid"],
+                requests,
+                preferred=annotations.get(manifests.DEVICES, "").split(","),
+                idle=manifests.IDLE in annotations,
+                listed=bool(gpu_requests({"containers": spec["containers"]})),
+            )
+        self._running[metadata["uid"]] = _Running(pod)
+        self._known.add(metadata["uid"])
+
+    async def _keep_up(self, running: _Running) -> None:
+        if running.process and running.process.returncode is not None:
+            running.process, running.up = None, False
+            running.not_before = time.monotonic() + RESTART_SECONDS / 2
+        if not running.up and time.monotonic() >= running.not_before:
+            running.starts += 1
+            try:
+                await self._start(running)
+                running.up = True
+            except DeviceError:
+                running.not_before = time.monotonic() + RESTART_SECONDS
+        if running.posted != running.up:
+            status = {"phase": "Running", "startTime": running.pod["metadata"]["creationTimestamp"]}
+            await self._post_pod(running.pod, status, ready=running.up, restarts=running.starts - 1)
+            running.posted = running.up
+
+    async def _start(self, running: _Running) -> None:
+        if running.is_plugin:
+            self.devices.start_plugin()
+        elif containers.is_ours(running.pod):
+            running.process = await self.start_container(running.pod)
+            watcher = asyncio.create_task(running.process.wait())
+            watcher.add_done_callback(lambda _: self.wake.set())
+            watcher.add_done_callback(self._watchers.discard)
+            self._watchers.add(watcher)
+
+    async def _stop(self, uid: str) -> None:
+        if running := self._running.pop(uid, None):
+            if running.process:
+                await _kill(running.process)
+            if running.is_plugin and running.up:
+                self.devices.stop_plugin()
+            self.devices.release(uid)
+
+    async def _post_pod(self, pod: Json, status: Json, *, ready: bool, restarts: int = 0) -> None:
+        state: Json = {"running": {}} if ready else {"waiting": {"reason": "CrashLoopBackOff"}}
+        if status["phase"] == "Failed":
+            state = {"terminated": {"exitCode": 137}}
+        common = {"imageID": "", "ready": ready, "restartCount": restarts, "state": state}
+        status = status | {
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "containerStatuses": [
+                {"name": each["name"], "image": each["image"], **common}
+                for each in pod["spec"]["containers"]
+            ],
+        }
+        patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
+        await self.api.patch(PODS, key_of(pod), patch, "status", type=STRATEGIC)
+
+    async def _post_status(self) -> None:
+        status = self._status()
+        await self.api.patch(NODES, self.node.name, {"status": status}, "status", type=STRATEGIC)
+        self._posted, self._post_at = status, None
+
+    def _status(self) -> Json:
+        return {
+            "capacity": _RESOURCES | {k: str(v) for k, v in self.devices.capacity.items()},
+            "allocatable": _RESOURCES | {k: str(v) for k, v in self.devices.allocatable().items()},
+            "conditions": [{"type": "Ready", "status": str(self._powered)}],
+            "nodeInfo": {"bootID": self.host.boot_id, "kubeletVersion": "simulated"},
+        }
+
+
+def _is_workload(running: _Running) -> bool:
+    owners = running.pod["metadata"].get("ownerReferences", ())
+    return not containers.is_ours(running.pod) and all(o["kind"] != "DaemonSet" for o in owners)
+
+
+async def _kill(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        process.kill()
+    await process.wait()

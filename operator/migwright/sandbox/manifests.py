@@ -1,0 +1,66 @@
+"""The objects that make a sandbox look like a GPU cluster."""
+
+from collections.abc import Mapping, Sequence
+
+from migwright.api import labels
+from migwright.documents import Json
+from migwright.sandbox.cluster_file import SandboxNode
+
+PLUGIN_IMAGE = "sandbox/device-plugin"
+STANDALONE_PLUGIN = "sandbox.migwright.io/standalone-plugin"
+SYSTEM = "sandbox.migwright.io/system"
+# Pod annotations.
+DEVICES = "sandbox.migwright.io/devices"
+IDLE = "sandbox.migwright.io/idle"
+LINGER = "sandbox.migwright.io/linger"
+
+
+def node_labels(node: SandboxNode, *, mig_capable: bool) -> dict[str, str]:
+    """As GPU Operator and GPU Feature Discovery would set them."""
+    found = {"kubernetes.io/hostname": node.name}
+    if node.gpus:
+        plugin = labels.DEPLOY_PLUGIN if node.plugin == "operator" else STANDALONE_PLUGIN
+        found |= {"nvidia.com/gpu.present": "true", plugin: "true"}
+        found |= {labels.MIG_CAPABLE: str(mig_capable).lower(), labels.STRATEGY: node.strategy}
+    return found | node.labels
+
+
+def device_plugins() -> list[Json]:
+    return [
+        _plugin("nvidia-device-plugin-daemonset", "app", labels.DEPLOY_PLUGIN),
+        _plugin("nvidia-device-plugin-ds", "name", STANDALONE_PLUGIN),
+    ]
+
+
+def workload(
+    key: str, node: str, requests: Mapping[str, int], devices: Sequence[str]
+) -> tuple[Json, Json]:
+    """A pod on certain devices, and a ReplicaSet that adopts it and replaces it anywhere."""
+    namespace, _, name = key.partition("/")
+    metadata = {"namespace": namespace, "name": name, "labels": {"app": name}}
+    container = {"name": "main", "image": "sandbox/workload", "resources": {"limits": requests}}
+    spec = {"containers": [container]}
+    pod = {
+        "metadata": metadata | {"annotations": {DEVICES: ",".join(devices)}},
+        "spec": spec | {"nodeName": node},
+    }
+    template = {"metadata": {"labels": metadata["labels"]}, "spec": spec}
+    selector = {"matchLabels": metadata["labels"]}
+    return pod, {"metadata": metadata, "spec": {"selector": selector, "template": template}}
+
+
+def _plugin(name: str, label: str, gate: str) -> Json:
+    return {
+        "metadata": {"name": name},
+        "spec": {
+            "selector": {"matchLabels": {label: name}},
+            "template": {
+                "metadata": {"labels": {label: name}},
+                "spec": {
+                    "nodeSelector": {gate: "true"},
+                    "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+                    "containers": [{"name": "plugin", "image": PLUGIN_IMAGE}],
+                },
+            },
+        },
+    }

@@ -1,0 +1,234 @@
+"""The process that a sandbox is: it owns the control plane and every simulated node."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import os
+import shutil
+import signal
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from migwright import assets, logs
+from migwright.documents import Json
+from migwright.hardware.catalogue import load_catalogue
+from migwright.kube import client, watching
+from migwright.kube.client import MIG_NODES, NODES, PODS, Api, ApiError, Kind
+from migwright.sandbox import containers, manifests
+from migwright.sandbox.binaries import SandboxError
+from migwright.sandbox.cluster_file import SYSTEM_NODE, SandboxNode
+from migwright.sandbox.control_plane import ControlPlane
+from migwright.sandbox.handle import NAMESPACE, Sandbox
+from migwright.sandbox.kubelet import Kubelet
+
+_NAMESPACES = Kind("", "v1", "namespaces")
+_SERVICE_ACCOUNTS = Kind("", "v1", "serviceaccounts")
+_DAEMON_SETS = Kind("apps", "v1", "daemonsets")
+_REPLICA_SETS = Kind("apps", "v1", "replicasets")
+_REBOOT_PROGRAM = "sandbox-reboot"
+
+log = structlog.get_logger(__name__)
+
+
+class Supervisor:
+    def __init__(self, sandbox: Sandbox, control_plane: ControlPlane, api: Api) -> None:
+        self._sandbox, self._control_plane, self._api = sandbox, control_plane, api
+        self._catalogue = load_catalogue()
+        self._kubelets: dict[str, Kubelet] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._servers: dict[str, Any] = {}
+        self._joined = 0
+        self.pods = watching.Mirror(PODS, lambda body: body, self._pod_changed, "spec.nodeName!=")
+
+    async def serve(self) -> None:
+        await self._create_namespace("gpu-operator")
+        for plugin in manifests.device_plugins():
+            await self._api.create(_DAEMON_SETS, "gpu-operator/", plugin)
+        await self._join(SandboxNode(name=SYSTEM_NODE, gpus=(), labels={manifests.SYSTEM: "true"}))
+        server = await asyncio.start_unix_server(self._answer, self._sandbox.socket, limit=1 << 24)
+        await server.serve_forever()
+
+    async def install(self, values: Json) -> None:
+        """Install the chart, or upgrade it to other values."""
+        ours = {
+            "controller": {"nodeSelector": {manifests.SYSTEM: "true"}},
+            "agent": {"rebootCommand": [_REBOOT_PROGRAM]},
+        }
+        command = ["upgrade", "--install", "migwright", str(assets.CHART), "--create-namespace"]
+        for number, each in enumerate((values, ours)):
+            path = self._sandbox.state / f"values-{number}.json"
+            path.write_text(json.dumps(each))
+            command += ["--values", str(path)]
+        await asyncio.to_thread(self._sandbox.helm, *command, "--namespace", NAMESPACE)
+
+    async def join(self, nodes: list[Json]) -> None:
+        await asyncio.gather(*(self._join(SandboxNode.model_validate(each)) for each in nodes))
+
+    async def leave(self, node: str) -> None:
+        kubelet = self._kubelet(node)
+        await kubelet.power_off()
+        self._tasks.pop(node).cancel()
+        del self._kubelets[node]
+        await self._servers.pop(node).stop(None)
+        for path in (NODES.path(node), *(PODS.path(client.key_of(pod)) for pod in kubelet.pods())):
+            with contextlib.suppress(ApiError):
+                await self._api.request("DELETE", path, {"gracePeriodSeconds": 0})
+        shutil.rmtree(kubelet.host.root)
+
+    async def power(self, node: str, on: bool) -> None:
+        kubelet = self._kubelet(node)
+        await (kubelet.power_on() if on else kubelet.power_off())
+
+    async def reboot(self, node: str, by_agent: bool = False) -> None:
+        kubelet = self._kubelet(node)
+        await kubelet.power_off(by_agent=by_agent)
+        if not (kubelet.host.root / "stay-down").exists():
+            await kubelet.power_on()
+
+    async def kill(self, target: str) -> None:
+        is_controller = target == "controller"
+        kubelet = self._kubelet(SYSTEM_NODE if is_controller else target)
+        if not await kubelet.kill("controller" if is_controller else "agent"):
+            raise SandboxError(f"nothing of migwright is running for {target}")
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        commands: Any = (self.install, self.join, self.leave, self.power, self.reboot, self.kill)
+        with contextlib.closing(writer):
+            if line := await reader.readline():
+                name, arguments = json.loads(line)
+                try:
+                    await next(each for each in commands if each.__name__ == name)(**arguments)
+                except Exception as error:
+                    log.exception("command failed", command=name)
+                    writer.write(str(error).encode())
+                writer.write(b"\n")
+
+    async def _join(self, node: SandboxNode) -> None:
+        if node.name in self._kubelets:
+            raise SandboxError(f"there is already a node {node.name}")
+        host = self._sandbox.host(node.name)
+        host.install(node, self._catalogue)
+        host.add_program(
+            _REBOOT_PROGRAM, "migwright.sandbox.handle", [str(self._sandbox.dir), node.name]
+        )
+        self._joined += 1
+        sockets = self._sandbox.socket.parent / str(self._joined)
+        sockets.mkdir()
+        (host.root / "var/lib/kubelet").mkdir(parents=True)
+        (host.root / "var/lib/kubelet/pod-resources").symlink_to(sockets)
+
+        kubelet = self._kubelets[node.name] = Kubelet(
+            node,
+            host,
+            self._api,
+            pods=lambda: [
+                p for p in self.pods.items.values() if p["spec"]["nodeName"] == node.name
+            ],
+            start_container=functools.partial(
+                containers.start, host=host, api=self._api, control_plane=self._control_plane
+            ),
+        )
+        self._servers[node.name] = await kubelet.devices.serve(sockets / "kubelet.sock")
+        # The agent is held back until the pods are there, as on a cluster that was in use before.
+        await kubelet.register()
+        self._tasks[node.name] = asyncio.create_task(kubelet.run())
+        await self._start_workloads(kubelet)
+        kubelet.release_agent()
+        if node.gpus:
+            await self._control_plane.until(
+                f"the agent on {node.name}", functools.partial(self._has_reported, node.name)
+            )
+
+    async def _start_workloads(self, kubelet: Kubelet) -> None:
+        node, cards = kubelet.node, kubelet.host.machine.read().cards
+        places: defaultdict[str, list[tuple[int, int | None]]] = defaultdict(list)
+        for pod, gpu, start in node.pods():
+            places[pod if "/" in pod else f"default/{pod}"].append((gpu, start))
+
+        async def plugin_is_up() -> bool:
+            return bool(kubelet.devices.offered)
+
+        async def is_running(key: str) -> bool:
+            pod = await self._api.get(PODS, key)
+            if pod and pod["status"]["phase"] == "Failed":
+                raise SandboxError(f"pod {key} cannot start: {pod['status']['message']}")
+            return bool(pod and pod["status"]["phase"] == "Running")
+
+        if places:
+            await self._control_plane.until(f"the device plugin on {node.name}", plugin_is_up)
+        offered = kubelet.devices.offered
+        resources = {id_.partition("::")[0]: name for name, ids in offered.items() for id_ in ids}
+        for key, held in places.items():
+            uuids = [
+                next((c.uuid for i, c in cards[gpu].devices() if i.start == start), cards[gpu].uuid)
+                for gpu, start in held
+            ]
+            if not resources.keys() >= set(uuids):
+                raise SandboxError(f"strategy {node.strategy} does not offer what {key} holds")
+            devices = [str(gpu) if start is None else f"{gpu}:{start}" for gpu, start in held]
+            requests = Counter(resources[uuid] for uuid in uuids)
+            pod_body, replica_set = manifests.workload(key, node.name, requests, devices)
+            namespace = key.partition("/")[0]
+            await self._create_namespace(namespace)
+            await self._api.create(PODS, f"{namespace}/", pod_body)
+            await self._control_plane.until(f"pod {key}", functools.partial(is_running, key))
+            await self._api.create(_REPLICA_SETS, f"{namespace}/", replica_set)
+
+    async def _has_reported(self, name: str) -> bool:
+        status = (await self._api.get(MIG_NODES, name) or {}).get("status", {})
+        return "agent" in status and "phase" in status
+
+    async def _create_namespace(self, name: str) -> None:
+        try:
+            await self._api.create(_NAMESPACES, "", {"metadata": {"name": name}})
+        except ApiError as error:
+            if error.status != 409:
+                raise
+        account = functools.partial(self._api.get, _SERVICE_ACCOUNTS, f"{name}/default")
+        await self._control_plane.until(f"namespace {name}", account)
+
+    def _kubelet(self, name: str) -> Kubelet:
+        if name not in self._kubelets:
+            raise SandboxError(f"no node {name}: the sandbox has {', '.join(self._kubelets)}")
+        return self._kubelets[name]
+
+    def _pod_changed(self, _key: str, old: Json | None, new: Json | None) -> None:
+        for pod in filter(None, (old, new)):
+            if kubelet := self._kubelets.get(pod["spec"]["nodeName"]):
+                kubelet.wake.set()
+
+
+async def _run(sandbox: Sandbox, binaries: Path, lock: int, tied: bool) -> None:
+    if tied:  # Our standard input closes when whoever started us is gone, however it went.
+        asyncio.get_running_loop().add_reader(sys.stdin, _end_all)
+    control_plane = ControlPlane(sandbox, binaries, lock)
+    await control_plane.start()
+    async with client.connect("sandbox", kubeconfig=sandbox.kubeconfig) as api:
+        supervisor = Supervisor(sandbox, control_plane, api)
+        await watching.run(api, [supervisor.pods], supervisor.serve)
+
+
+def _end_all() -> None:
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    logs.configure()
+    try:
+        asyncio.run(
+            _run(
+                Sandbox(Path(sys.argv[1])),
+                Path(sys.argv[2]),
+                int(sys.argv[3]),
+                "tied" in sys.argv[4:],
+            )
+        )
+    except Exception:
+        log.exception("the sandbox failed")
+    finally:
+        _end_all()
