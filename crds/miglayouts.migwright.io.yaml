@@ -88,8 +88,8 @@ spec:
                     default: false
                   deleteEmptyDirData:
                     type: boolean
-                    description: Evict pods with an emptyDir volume on disk, whose data is lost. One in
-                      memory never blocks.
+                    description: Evict pods with an emptyDir volume on disk, losing its data. One in memory
+                      never blocks.
                     default: false
                   reboot:
                     enum:

@@ -153,7 +153,7 @@ spec:
                         description: Evict pods that have no controller, which nothing will re-create.
                       deleteEmptyDirData:
                         type: boolean
-                        description: Evict pods with an emptyDir volume on disk, whose data is lost. One
+                        description: Evict pods with an emptyDir volume on disk, losing its data. One
                           in memory never blocks.
                       reboot:
                         enum:

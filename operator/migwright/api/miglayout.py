@@ -106,7 +106,9 @@ class Rollout(Frozen):
 
 class Policy(Frozen):
     disruption: Disruption = Disruption()
+    """What a change may do to the pods on a node."""
     rollout: Rollout = Rollout()
+    """How a change spreads over nodes."""
     paused: pydantic.StrictBool = False
     """Start no change. Nodes that are changing finish."""
 

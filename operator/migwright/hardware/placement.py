@@ -38,7 +38,7 @@ def pack(devices: Devices) -> Wanted:
     for profile, compute in widest_first:
         for _ in range(devices[profile, compute]):
             for own, parts in instances:
-                if own == profile and sum(parts) + compute <= profile.slices:
+                if own.name == profile.name and sum(parts) + compute <= profile.slices:
                     parts.append(compute)
                     break
             else:

@@ -94,7 +94,7 @@ def _settled_report(work: Underway) -> Report | Step:
     arriving = [pod.name for pod in seen.live_pods.values() if pod.requests and not pod.admitted]
     if arriving:
         return _wait_or_time_out(work, f"the kubelet to admit {some_of(arriving)}")
-    reading = _wait_or_time_out(work, "a reading of its GPUs")
+    reading = _wait_or_time_out(work, "the agent to read its GPUs again")
     if not isinstance(reading, Hold):
         return reading
     keep = seen.shown if seen.shown and seen.shown.reason == Reason.DRAINING else reading.verdict

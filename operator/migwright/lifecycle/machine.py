@@ -57,7 +57,7 @@ def _updated_memory(seen: Observed) -> MigNodeSpec:
         record = record.but(inherited_label=None)
     if source is None or not label:
         record = record.but(labelled=None)
-    elif not source.layout.errors:
+    elif not (source.trouble or source.layout.errors):
         record = record.but(labelled=source.ref)
     if record.stall and record.stall.digest != seen.digest:
         record = record.but(stall=None)

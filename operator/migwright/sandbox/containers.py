@@ -6,12 +6,11 @@ import sys
 from pathlib import PurePosixPath
 
 from migwright.documents import Json
-from migwright.kube.client import Api, Kind
+from migwright.kube.client import SERVICE_ACCOUNTS, Api
 from migwright.sandbox.control_plane import ControlPlane
 from migwright.sandbox.handle import inherited_environment
 from migwright.sandbox.host import SimulatedHost
 
-_SERVICE_ACCOUNTS = Kind("", "v1", "serviceaccounts")
 _TOKEN_SECONDS = 30 * 24 * 3600
 
 
@@ -28,7 +27,7 @@ async def start(
     bound_to = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
     request = {"spec": {"boundObjectRef": bound_to, "expirationSeconds": _TOKEN_SECONDS}}
     account = f"{metadata['namespace']}/{spec['serviceAccountName']}"
-    token = (await api.create(_SERVICE_ACCOUNTS, account, request, "token"))["status"]["token"]
+    token = (await api.create(SERVICE_ACCOUNTS, account, request, "token"))["status"]["token"]
     kubeconfig = host.root / f"{container['name']}.kubeconfig"
     control_plane.write_kubeconfig(kubeconfig, token)
 

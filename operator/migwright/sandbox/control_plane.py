@@ -19,7 +19,6 @@ from migwright.sandbox.handle import Sandbox
 
 START_SECONDS = 120
 
-_SERVICE_ACCOUNTS = client.Kind("", "v1", "serviceaccounts")
 _CONTROLLERS = (
     "deployment,replicaset,daemonset,statefulset,job,disruption,garbagecollector,namespace,"
     "serviceaccount,nodelifecycle,taint-eviction-controller,podgc,clusterrole-aggregation,"
@@ -53,7 +52,7 @@ class ControlPlane:
         common = ["--secure-port=0", "--leader-elect=false"]
         common += ["--kube-api-qps=200", "--kube-api-burst=400"]
         async with client.connect("sandbox", kubeconfig=self._sandbox.kubeconfig) as api:
-            await self.until("the API server", lambda: api.get(_SERVICE_ACCOUNTS, ""))
+            await self.until("the API server", lambda: api.get(client.SERVICE_ACCOUNTS, ""))
             await self._run(
                 "kube-scheduler", f"--kubeconfig={self._folder}/kube-scheduler.kubeconfig", *common
             )
@@ -68,7 +67,7 @@ class ControlPlane:
                 *common,
             )
             await self.until(
-                "the controllers", lambda: api.get(_SERVICE_ACCOUNTS, "default/default")
+                "the controllers", lambda: api.get(client.SERVICE_ACCOUNTS, "default/default")
             )
 
     async def start_api_server(self) -> None:

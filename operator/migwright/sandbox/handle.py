@@ -77,7 +77,7 @@ class Sandbox:
         return SimulatedHost(self.state / "nodes" / node)
 
     @contextlib.contextmanager
-    def running(self, nodes: Sequence[SandboxNode], values: Json) -> Iterator[None]:
+    def running(self, nodes: Sequence[SandboxNode], values: Json | None) -> Iterator[None]:
         """A sandbox that ends with this block, or with this process."""
         supervisor = self.up(nodes, values, tied=True)
         try:
@@ -87,14 +87,16 @@ class Sandbox:
             supervisor.communicate()
 
     def up(
-        self, nodes: Sequence[SandboxNode], values: Json, *, tied: bool = False
+        self, nodes: Sequence[SandboxNode], values: Json | None, *, tied: bool = False
     ) -> subprocess.Popen[bytes]:
+        """Start it, and install the chart with these values, or not at all if there are none."""
         programs = binaries.ensure()
         self._prepare(programs)
         try:
             supervisor = self._start_supervisor(programs, tied)
             self._await_supervisor(supervisor)
-            self.send("install", values=values)
+            if values is not None:
+                self.send("install", values=values)
             self.join(nodes)
         except BaseException:
             self.down()

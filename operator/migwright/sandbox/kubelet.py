@@ -10,17 +10,17 @@ from datetime import UTC, datetime
 import structlog
 
 from migwright.documents import Json
-from migwright.kube.client import NODES, PODS, STRATEGIC, Api, ApiError, Kind, key_of
+from migwright.kube.client import LEASES, NODES, PODS, STRATEGIC, Api, ApiError, key_of
 from migwright.kube.objects import gpu_requests
 from migwright.sandbox import containers, manifests
 from migwright.sandbox.cluster_file import SandboxNode
 from migwright.sandbox.devices import DeviceError, DeviceManager
+from migwright.sandbox.handle import NAMESPACE
 from migwright.sandbox.host import SimulatedHost
 
 LEASE_SECONDS = 10
 RESTART_SECONDS = 0.5
 
-_LEASES = Kind("coordination.k8s.io", "v1", "leases")
 _RESOURCES = {"cpu": "128", "memory": "1Ti", "pods": "250"}
 
 log = structlog.get_logger(__name__)
@@ -71,19 +71,22 @@ class Kubelet:
         owner = {"apiVersion": "v1", "kind": "Node", "name": self.node.name, "uid": uid}
         lease = {"metadata": {"name": self.node.name, "ownerReferences": [owner]}}
         with contextlib.suppress(ApiError):  # An earlier node of this name may have left it.
-            await self.api.create(_LEASES, "kube-node-lease/", lease)
+            await self.api.create(LEASES, "kube-node-lease/", lease)
 
     async def run(self) -> None:
         while True:
             self.wake.clear()
             try:
-                async with self._turn:
-                    if self._powered:
-                        await self._sync()
+                await self.sync()
             except ApiError as error:
                 log.warning("will try again", node=self.node.name, error=str(error))
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.wake.wait(), RESTART_SECONDS)
+
+    async def sync(self) -> None:
+        async with self._turn:
+            if self._powered:
+                await self._sync()
 
     def release_agent(self) -> None:
         self._agent_held = False
@@ -137,7 +140,7 @@ class Kubelet:
                 await self._post_status()
         if time.monotonic() >= self._renew_at:
             renewal = {"spec": {"renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}}
-            await self.api.patch(_LEASES, f"kube-node-lease/{self.node.name}", renewal)
+            await self.api.patch(LEASES, f"kube-node-lease/{self.node.name}", renewal)
             self._renew_at = time.monotonic() + LEASE_SECONDS
 
     async def _sync_pod(self, pod: Json) -> None:
@@ -244,8 +247,9 @@ class Kubelet:
 
 
 def _is_workload(running: _Running) -> bool:
-    owners = running.pod["metadata"].get("ownerReferences", ())
-    return not containers.is_ours(running.pod) and all(o["kind"] != "DaemonSet" for o in owners)
+    metadata = running.pod["metadata"]
+    kinds = [owner["kind"] for owner in metadata.get("ownerReferences", ())]
+    return metadata["namespace"] != NAMESPACE and "DaemonSet" not in kinds
 
 
 async def _kill(process: asyncio.subprocess.Process) -> None:

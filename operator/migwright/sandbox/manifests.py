@@ -32,21 +32,31 @@ def device_plugins() -> list[Json]:
     ]
 
 
-def workload(
-    key: str, node: str, requests: Mapping[str, int], devices: Sequence[str]
-) -> tuple[Json, Json]:
-    """A pod on certain devices, and a ReplicaSet that adopts it and replaces it anywhere."""
+def workload(key: str, node: str, requests: Mapping[str, int], devices: Sequence[str]) -> Json:
     namespace, _, name = key.partition("/")
-    metadata = {"namespace": namespace, "name": name, "labels": {"app": name}}
     container = {"name": "main", "image": "sandbox/workload", "resources": {"limits": requests}}
-    spec = {"containers": [container]}
-    pod = {
-        "metadata": metadata | {"annotations": {DEVICES: ",".join(devices)}},
-        "spec": spec | {"nodeName": node},
+    return {
+        "metadata": {
+            "namespace": namespace,
+            "name": name,
+            "labels": {"app": name},
+            "annotations": {DEVICES: ",".join(devices)},
+        },
+        "spec": {"containers": [container], "nodeName": node},
     }
-    template = {"metadata": {"labels": metadata["labels"]}, "spec": spec}
-    selector = {"matchLabels": metadata["labels"]}
-    return pod, {"metadata": metadata, "spec": {"selector": selector, "template": template}}
+
+
+def adopting_replica_set(pod: Json) -> Json:
+    """Takes the pod for its own, and replaces it on any node."""
+    name, pod_labels = pod["metadata"]["name"], pod["metadata"]["labels"]
+    spec = {"containers": pod["spec"]["containers"]}
+    return {
+        "metadata": {"name": name},
+        "spec": {
+            "selector": {"matchLabels": pod_labels},
+            "template": {"metadata": {"labels": pod_labels}, "spec": spec},
+        },
+    }
 
 
 def _plugin(name: str, label: str, gate: str) -> Json:

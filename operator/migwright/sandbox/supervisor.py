@@ -8,7 +8,6 @@ import os
 import shutil
 import signal
 import sys
-from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +18,14 @@ from migwright.documents import Json
 from migwright.hardware.catalogue import load_catalogue
 from migwright.kube import client, watching
 from migwright.kube.client import MIG_NODES, NODES, PODS, Api, ApiError, Kind
-from migwright.sandbox import containers, manifests
+from migwright.sandbox import containers, manifests, workloads
 from migwright.sandbox.binaries import SandboxError
 from migwright.sandbox.cluster_file import SYSTEM_NODE, SandboxNode
 from migwright.sandbox.control_plane import ControlPlane
 from migwright.sandbox.handle import NAMESPACE, Sandbox
 from migwright.sandbox.kubelet import Kubelet
 
-_NAMESPACES = Kind("", "v1", "namespaces")
-_SERVICE_ACCOUNTS = Kind("", "v1", "serviceaccounts")
 _DAEMON_SETS = Kind("apps", "v1", "daemonsets")
-_REPLICA_SETS = Kind("apps", "v1", "replicasets")
 _REBOOT_PROGRAM = "sandbox-reboot"
 
 log = structlog.get_logger(__name__)
@@ -46,7 +42,7 @@ class Supervisor:
         self.pods = watching.Mirror(PODS, lambda body: body, self._pod_changed, "spec.nodeName!=")
 
     async def serve(self) -> None:
-        await self._create_namespace("gpu-operator")
+        await workloads.create_namespace(self._api, "gpu-operator", self._control_plane.until)
         for plugin in manifests.device_plugins():
             await self._api.create(_DAEMON_SETS, "gpu-operator/", plugin)
         await self._join(SandboxNode(name=SYSTEM_NODE, gpus=(), labels={manifests.SYSTEM: "true"}))
@@ -137,60 +133,16 @@ class Supervisor:
         # The agent is held back until the pods are there, as on a cluster that was in use before.
         await kubelet.register()
         self._tasks[node.name] = asyncio.create_task(kubelet.run())
-        await self._start_workloads(kubelet)
+        await workloads.start(kubelet, self._control_plane.until)
         kubelet.release_agent()
         if node.gpus:
             await self._control_plane.until(
                 f"the agent on {node.name}", functools.partial(self._has_reported, node.name)
             )
 
-    async def _start_workloads(self, kubelet: Kubelet) -> None:
-        node, cards = kubelet.node, kubelet.host.machine.read().cards
-        places: defaultdict[str, list[tuple[int, int | None]]] = defaultdict(list)
-        for pod, gpu, start in node.pods():
-            places[pod if "/" in pod else f"default/{pod}"].append((gpu, start))
-
-        async def plugin_is_up() -> bool:
-            return bool(kubelet.devices.offered)
-
-        async def is_running(key: str) -> bool:
-            pod = await self._api.get(PODS, key)
-            if pod and pod["status"]["phase"] == "Failed":
-                raise SandboxError(f"pod {key} cannot start: {pod['status']['message']}")
-            return bool(pod and pod["status"]["phase"] == "Running")
-
-        if places:
-            await self._control_plane.until(f"the device plugin on {node.name}", plugin_is_up)
-        offered = kubelet.devices.offered
-        resources = {id_.partition("::")[0]: name for name, ids in offered.items() for id_ in ids}
-        for key, held in places.items():
-            uuids = [
-                next((c.uuid for i, c in cards[gpu].devices() if i.start == start), cards[gpu].uuid)
-                for gpu, start in held
-            ]
-            if not resources.keys() >= set(uuids):
-                raise SandboxError(f"strategy {node.strategy} does not offer what {key} holds")
-            devices = [str(gpu) if start is None else f"{gpu}:{start}" for gpu, start in held]
-            requests = Counter(resources[uuid] for uuid in uuids)
-            pod_body, replica_set = manifests.workload(key, node.name, requests, devices)
-            namespace = key.partition("/")[0]
-            await self._create_namespace(namespace)
-            await self._api.create(PODS, f"{namespace}/", pod_body)
-            await self._control_plane.until(f"pod {key}", functools.partial(is_running, key))
-            await self._api.create(_REPLICA_SETS, f"{namespace}/", replica_set)
-
     async def _has_reported(self, name: str) -> bool:
         status = (await self._api.get(MIG_NODES, name) or {}).get("status", {})
         return "agent" in status and "phase" in status
-
-    async def _create_namespace(self, name: str) -> None:
-        try:
-            await self._api.create(_NAMESPACES, "", {"metadata": {"name": name}})
-        except ApiError as error:
-            if error.status != 409:
-                raise
-        account = functools.partial(self._api.get, _SERVICE_ACCOUNTS, f"{name}/default")
-        await self._control_plane.until(f"namespace {name}", account)
 
     def _kubelet(self, name: str) -> Kubelet:
         if name not in self._kubelets:

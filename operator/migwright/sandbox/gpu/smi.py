@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from migwright.sandbox.gpu import smi_tables, state
@@ -25,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def run(machine: Machine, arguments: argparse.Namespace) -> int:
+def _run(machine: Machine, arguments: argparse.Namespace) -> int:
     if not machine.loaded:
         print("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.")
         return state.NOT_LOADED
@@ -153,8 +153,11 @@ def _change(machine: Machine, cards: Cards, arguments: argparse.Namespace) -> It
                 yield f"Successfully destroyed GPU instance ID {instance.id:2} from GPU {index:2}"
 
 
+def main(file: MachineFile, argv: Sequence[str]) -> int:
+    arguments = _parser().parse_args(argv)
+    with file.call() as machine:
+        return _run(machine, arguments)
+
+
 if __name__ == "__main__":
-    parsed = _parser().parse_args(sys.argv[2:])
-    with MachineFile(Path(sys.argv[1])).call() as opened:
-        status = run(opened, parsed)
-    sys.exit(status)
+    sys.exit(main(MachineFile(Path(sys.argv[1])), sys.argv[2:]))

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NoReturn
 
 ERRORS = {
     2: "Invalid Argument",
@@ -284,6 +285,13 @@ class _Stop(BaseException):
     """The calling process hangs or dies."""
 
 
+def stop_process(effect: str) -> NoReturn:
+    if effect == "crash":
+        os.kill(os.getpid(), signal.SIGKILL)
+    while True:
+        signal.pause()
+
+
 def _is_alive(pid: int) -> bool:
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
@@ -324,6 +332,4 @@ class MachineFile:
             with self.edit() as machine:
                 yield machine
         except _Stop as stop:
-            if stop.args == ("crash",):
-                os.kill(os.getpid(), signal.SIGKILL)
-            signal.pause()
+            stop_process(*stop.args)

@@ -1,0 +1,12 @@
+"""The change that most tests make: seven 1g instances become four and a 3g."""
+
+from support.build import sevens
+
+HALVED = {"instances": {"1g": 4, "3g": 1}}
+SEVEN = " ".join(f"1g.18gb@{n}" for n in range(7))
+FOUR_AND_A_HALF = "1g.18gb@0 1g.18gb@1 1g.18gb@2 1g.18gb@3 3g.71gb@4"
+SMALL = "mig-1g.18gb"
+
+
+def busy_h200():
+    return sevens("H200", at0="stays", at5="goes")

@@ -1,0 +1,375 @@
+"""The controller and agents in this process, stepped by hand against a real API server.
+
+Nothing runs unless `tick` is called, and time passes only through `skip`. So a test can stop a
+change at any stage, interfere, and reach any deadline at once.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import itertools
+import os
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+from migwright import documents
+from migwright.agent.worker import Agent
+from migwright.api import labels
+from migwright.api.settings import Settings
+from migwright.controller.fleet import Fleet
+from migwright.controller.layouts import LayoutReconciler
+from migwright.controller.nodes import AT_ONCE, NodeReconciler
+from migwright.driver.gpus import Driver
+from migwright.kube import client, pod_resources
+from migwright.kube.client import MIG_LAYOUTS, MIG_NODES, NODES, PODS, ApiError
+from migwright.sandbox import workloads
+from migwright.sandbox.cluster_file import SandboxNode
+from migwright.sandbox.host import SimulatedHost
+from migwright.sandbox.kubelet import Kubelet
+from support import build, machines
+from support.conditions import ready_condition
+from support.machines import Killed
+
+PATIENCE_SECONDS = int(os.environ.get("TEST_PATIENCE", 120))
+STANDALONE = {"matchLabels": {"name": "nvidia-device-plugin-ds"}}
+
+_numbers = itertools.count()
+
+
+class WatchedApi(client.Api):
+    """Keeps a list of what it wrote, and can die right after one write."""
+
+    def __init__(self, api):
+        super().__init__(api.connection, "test")
+        self.writes = []
+        self.dies_after = None
+
+    async def request(self, method, path, body=None, **more):
+        answer = await super().request(method, path, body, **more)
+        dry_run = isinstance(body, dict) and body.get("deleteOptions", {}).get("dryRun")
+        if method != "GET" and not dry_run:
+            self.writes.append((path, body))
+            if len(self.writes) == self.dies_after:
+                raise Killed
+        return answer
+
+
+@dataclasses.dataclass(frozen=True)
+class _RebootingHost(machines.InProcessHost):
+    reboots: list = dataclasses.field(default_factory=list)
+
+    def run(self, command, **more):
+        if command[0] != "reboot":
+            return super().run(command, **more)
+        self.reboots.append(True)
+        return subprocess.CompletedProcess(command, 0, "", "")
+
+
+class LightNode:
+    def __init__(self, world, spec):
+        self.world, self.name = world, spec.name
+        self.host = SimulatedHost(world.folder / spec.name)
+        self.host.install(spec, world.catalogue)
+        self._pods = []
+        self.kubelet = Kubelet(spec, self.host, world.api, lambda: self._pods, None)
+        self.socket = world.folder / f"{spec.name}.sock"
+        self.agent_api = WatchedApi(world.api)
+        self.agent_runs = True
+        self.comes_back = True
+        self.reboot_command = ["reboot"]
+        self._reboots = []
+        self.restart_agent()
+
+    def restart_agent(self):
+        host = _RebootingHost(self.host.root, reboots=self._reboots)
+        self.agent = Agent(
+            name=self.name,
+            api=self.agent_api,
+            driver=Driver(host, build.CATALOGUE),
+            kubelet=pod_resources.Kubelet(self.socket),
+            host=host,
+            reboot_command=self.reboot_command,
+            clock=lambda: self.world.now().timestamp(),
+        )
+
+    async def tick(self):
+        self._pods = [
+            p async for p in self.world.api.each(PODS, fields=f"spec.nodeName={self.name}")
+        ]
+        await self.kubelet.sync()
+        if self.agent_runs:
+            await self.agent.mirror.resync(self.world.api)
+            try:
+                await self.agent.step()
+            except Killed:
+                self.restart_agent()
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+        if self._reboots:
+            self._reboots.clear()
+            await self.kubelet.power_off(by_agent=True)
+            self.agent_runs = False
+            if self.comes_back:
+                await self.boot()
+
+    async def boot(self):
+        await self.kubelet.power_off()
+        await self.kubelet.power_on()
+        self.agent_runs = True
+        self.restart_agent()
+
+    @property
+    def placements(self):
+        return machines.placements(self.host)
+
+    @property
+    def machine(self):
+        return self.host.machine.read()
+
+    @property
+    def workloads(self):
+        """The names of its running workload pods, without the world's prefix."""
+        return {
+            pod["metadata"]["name"].removeprefix(f"{self.world.name}-")
+            for pod in self._pods
+            if pod["metadata"]["namespace"] == "default" and pod["status"]["phase"] == "Running"
+        }
+
+    @property
+    def seen(self):
+        return self.world.fleet.nodes.items[self.name]
+
+    @property
+    def record(self):
+        return self.world.fleet.mig_nodes.items[self.name].record
+
+    @property
+    def stage(self):
+        return self.record.change and self.record.change.stage
+
+    @property
+    def reason(self):
+        verdict = self.world.fleet.verdict(self.name)
+        return verdict and verdict.reason
+
+    @property
+    def message(self):
+        return self.world.fleet.verdict(self.name).message
+
+    @property
+    def is_unmarked(self):
+        """Whether the node carries nothing that a change puts there."""
+        node = self.seen
+        return not (
+            node.cordoned
+            or labels.UNDO in node.annotations
+            or any(labels.PAUSED in value for value in node.labels.values())
+            or any(taint["key"] == labels.RECONFIGURING_TAINT for taint in node.taints)
+        )
+
+    async def says(self, reason):
+        await self.world.until(lambda: self.reason == reason, f"{self.name} to say {reason}")
+
+    async def reaches(self, stage):
+        await self.world.until(lambda: self.stage == stage, f"{self.name} to be {stage}")
+
+    async def patch(self, patch):
+        await self.world.api.patch(NODES, self.name, patch)
+
+    async def label(self, **values):
+        await self.patch({"metadata": {"labels": values}})
+
+    async def retry(self):
+        patch = {"metadata": {"annotations": {labels.RETRY: str(next(_numbers))}}}
+        await self.world.api.patch(MIG_NODES, self.name, patch)
+
+    async def run_pod(self, name, resource=None, on="", *, owner="Job", annotations=None, **spec):
+        metadata = {
+            "labels": {"app": f"{self.world.name}-{name}", **spec.pop("labels", {})},
+            "annotations": {"sandbox.migwright.io/devices": on, **(annotations or {})},
+        }
+        requests = {f"nvidia.com/{resource}": 1} if resource else {}
+        key = self.world.key(name)
+        await self.world.create(
+            PODS, build.pod(key, requests, node=self.name, owner=owner, metadata=metadata, **spec)
+        )
+        await self.world.until(lambda: name in self.workloads, f"pod {name}", controller=False)
+
+
+class World:
+    """With `alone=False` it has one node and sees nothing else, so that many can run at once."""
+
+    def __init__(self, api, folder, *, alone=True):
+        self.api, self.folder, self._alone = api, folder, alone
+        self.name = f"w{next(_numbers)}"
+        self.catalogue = build.CATALOGUE
+        self.nodes = []
+        self.controller_api = WatchedApi(api)
+        self.invariants = []
+        self._skipped = timedelta()
+        self._stack = contextlib.AsyncExitStack()
+        self.configure()
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        casualties = [pod for node in self.nodes for pod in node.machine.casualties]
+        await self._stack.aclose()
+        assert not casualties, "these pods lost a device while they had it"
+
+    def now(self):
+        return datetime.now(UTC) + self._skipped
+
+    def skip(self, **duration):
+        self._skipped += timedelta(**duration)
+
+    def key(self, name):
+        return f"default/{self.name}-{name}"
+
+    def configure(self, **settings):
+        config_map = {"namespace": "default", "name": self.name}
+        usual = {"namespace": "migwright", "clients": [STANDALONE], "configMap": config_map}
+        self._settings = documents.parse(Settings, usual | settings)
+        self.restart_controller()
+
+    def restart_controller(self):
+        self.fleet = Fleet(self._settings, lambda _: None)
+        self._node_reconciler = NodeReconciler(self.controller_api, self.fleet, self.now)
+        self._layout_reconciler = LayoutReconciler(self.controller_api, self.fleet, self.now)
+        if not self._alone:
+            self.fleet.nodes.fields = self.fleet.mig_nodes.fields = f"metadata.name={self.name}-0"
+            self.fleet.pods.fields = f"spec.nodeName={self.name}-0"
+            self.fleet.layouts.fields = f"metadata.name={self.name}"
+
+    async def add_node(self, *gpus, settle=True, **spec):
+        """Add a node with its pods. The controller first sees it when they run."""
+        spec["labels"] = {"world": self.name, **spec.get("labels", {})}
+        spec |= {"name": f"{self.name}-{len(self.nodes)}", "gpus": list(gpus)}
+        node = LightNode(self, documents.parse(SandboxNode, spec))
+        self.nodes.append(node)
+        server = await node.kubelet.devices.serve(node.socket)
+        self._stack.push_async_callback(server.stop, None)
+        self._stack.push_async_callback(self._remove, node)
+        await node.kubelet.register()
+        ours = {"labels": {labels.APP: "migwright", labels.COMPONENT: "agent"}}
+        agent = build.pod(f"migwright/{node.name}", node=node.name, metadata=ours)
+        await self.api.create(PODS, "migwright/", agent)
+        if not settle:
+            return node
+        await self.until(
+            lambda: "device plugin" in node.machine.clients, "a plugin", controller=False
+        )
+        for pod in list(workloads.pods_of(node.kubelet)):
+            name, limits = (
+                pod["metadata"]["name"],
+                pod["spec"]["containers"][0]["resources"]["limits"],
+            )
+            (resource,), on = limits, pod["metadata"]["annotations"]["sandbox.migwright.io/devices"]
+            await node.run_pod(name, resource.removeprefix("nvidia.com/"), on)
+        mig_nodes = lambda: self.fleet.mig_nodes.items  # noqa: E731
+        await self.until(
+            lambda: node.name in mig_nodes() and mig_nodes()[node.name].report, "a report"
+        )
+        return node
+
+    async def apply(self, *rules, name=None, **spec):
+        spec.setdefault("selects", {"world": self.name})
+        body = build.mig_layout(name or self.name, *rules, **spec)
+        if await self.api.get(MIG_LAYOUTS, client.key_of(body)):
+            await self.api.put_field(
+                MIG_LAYOUTS, client.key_of(body), "/spec", body["spec"], version=None
+            )
+        else:
+            await self.create(MIG_LAYOUTS, body)
+        await self._resync()
+
+    async def layout_says(self, name=None):
+        return ready_condition(await self.api.get(MIG_LAYOUTS, name or self.name))
+
+    async def create(self, kind, body):
+        namespace = body["metadata"].get("namespace")
+        await self.api.create(kind, f"{namespace}/" if namespace else "", body)
+        self._stack.push_async_callback(self.delete, kind, client.key_of(body))
+
+    async def delete(self, kind, key):
+        with contextlib.suppress(ApiError):
+            await self.api.request("DELETE", kind.path(key), {"gracePeriodSeconds": 0})
+
+    async def protect(self, name):
+        """Give a pod a disruption budget that allows nothing."""
+        body = build.disruption_budget(self.key(name), f"{self.name}-{name}")
+        await self.create(client.DISRUPTION_BUDGETS, body)
+
+        async def counted():
+            budget = await self.api.get(client.DISRUPTION_BUDGETS, self.key(name))
+            return budget["status"].get("currentHealthy")
+
+        await self.until(counted, "the budget's status", controller=False)
+
+    async def tick(self, *, controller=True):
+        await asyncio.gather(*(node.tick() for node in self.nodes))
+        if not controller:
+            return
+        await self._resync()
+        try:
+            for node in self.nodes:
+                await self._reconcile(node)
+            for name in list(self.fleet.layouts.items):
+                await self._layout_reconciler.reconcile(name)
+        except Killed:
+            self.restart_controller()
+            await self._resync()
+        for check in self.invariants:
+            check()
+
+    async def until(self, condition, what, *, controller=True):
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while True:
+                    await self.tick(controller=controller)
+                    met = condition()
+                    if await met if asyncio.iscoroutine(met) else met:
+                        return
+        except TimeoutError:
+            states = {
+                name: each.summary.verdict for name, each in self.fleet.mig_nodes.items.items()
+            }
+            raise AssertionError(f"gave up waiting for {what}: {states}") from None
+
+    async def writes_of_more_passes(self):
+        """What the controller and the agents write if all of them restart and look again."""
+        self.restart_controller()
+        apis = [self.controller_api, *(node.agent_api for node in self.nodes)]
+        for node in self.nodes:
+            node.restart_agent()
+        before = [len(api.writes) for api in apis]
+        for _ in range(3):
+            await self.tick()
+            self.skip(hours=1)
+        return [write for api, n in zip(apis, before, strict=True) for write in api.writes[n:]]
+
+    async def _reconcile(self, node):
+        """Take steps until the node must wait, or its change enters another stage."""
+
+        def stage():
+            return node.stage if node.name in self.fleet.mig_nodes.items else None
+
+        first = stage()
+        try:
+            while await self._node_reconciler.reconcile(node.name) == AT_ONCE:
+                if stage() != first and stage() is not None:
+                    break
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def _resync(self):
+        await asyncio.gather(*(mirror.resync(self.api) for mirror in self.fleet.mirrors))
+
+    async def _remove(self, node):
+        await self.delete(NODES, node.name)
+        await self.delete(MIG_NODES, node.name)
+        async for pod in self.api.each(PODS, fields=f"spec.nodeName={node.name}"):
+            await self.delete(PODS, client.key_of(pod))

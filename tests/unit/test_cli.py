@@ -1,0 +1,124 @@
+import pytest
+import yaml
+
+from support import cli
+from support.build import mig_layout
+from support.files import EXAMPLES
+
+LAYOUT, NODE = EXAMPLES / "inference.yaml", EXAMPLES / "node.yaml"
+
+
+def text(*layouts):
+    return yaml.safe_dump_all(layouts)
+
+
+def test_plan_draws_each_gpu_before_and_after():
+    assert cli.run("plan", LAYOUT, "--node-file", NODE).stdout.splitlines()[:6] == [
+        "gpu-1: instances change",
+        "GPU 0 (H200)",
+        " before [  1g*  ][  1g   ][  1g*  ][  1g   ][  -1g  ][ -1g*  ][  -1g  ]·········",
+        " after  [  1g*  ][  1g   ][  1g*  ][  1g   ][             +3g.71gb             ]",
+        "Evicts ml/chat-2.",
+        "Keeps ml/chat-0, ml/chat-1.",
+    ]
+
+
+def test_plan_is_coloured_on_a_terminal(monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b[37;41m[ -1g*  ]" in cli.run("plan", LAYOUT, "--node-file", NODE).stdout
+
+
+def test_plan_json_lists_instances_by_profile_and_start():
+    _, output = cli.run_json("plan", LAYOUT, "--node-file", NODE)
+    (gpu,) = output["nodes"][0]["gpus"]
+    assert gpu["create"] == [{"profile": "3g.71gb", "start": 4}]
+    assert [each["start"] for each in gpu["destroy"]] == [4, 5, 6]
+
+
+def test_plan_prints_json_also_for_a_file_that_cannot_be_read():
+    status, output = cli.run_json("plan", "-", "--node-file", NODE, stdin="[")
+    (error,) = output["nodes"][0]["errors"]
+    assert (status, set(error)) == (1, {"reason", "field", "gpu", "message"})
+
+
+def test_plan_warns_of_a_reboot_that_is_not_allowed(tmp_path):
+    vm = cli.write(tmp_path / "vm.yaml", {"passthrough": True, "gpus": [{"model": "A30"}]})
+    stdin = text(mig_layout("a", {"instances": {"1g": 4}}))
+    (node,) = cli.run_json("plan", "-", "--node-file", vm, stdin=stdin)[1]["nodes"]
+    assert (node["disruption"], node["warnings"][0]["reason"]) == ("Node", "RebootRequired")
+
+
+def test_an_error_on_eight_equal_gpus_is_said_once():
+    result = cli.run("validate", LAYOUT, "--gpu", "a30=8")
+    assert result.exit_code == 1
+    assert result.stderr.count("\n") == 1
+    assert result.stderr.endswith("So too GPU 1, 2, 3, 4, 5, 6, 7.\n")
+
+
+@pytest.mark.parametrize(
+    ("rule", "says"),
+    [
+        ({"instances": {"3g": 2, "1g": 1}}, "fits no model"),
+        ({"instances": {"1g.5gb": 1, "3g.71gb": 1}}, "fits no model"),
+        ({"models": ["A30"], "instances": {"1g": 7}}, "A30 cannot hold 7 x 1g.6gb"),
+        ({"models": ["H2000"], "instances": {"1g": 7}}, "spec.gpus[0].models: unknown GPU model"),
+    ],
+)
+def test_validate_without_a_gpu_refuses_what_no_model_allows(rule, says):
+    result = cli.run("validate", "-", stdin=text(mig_layout("a", rule)))
+    assert result.exit_code == 1
+    assert says in result.stderr
+
+
+def test_validate_takes_the_strategy():
+    assert cli.run("validate", LAYOUT, "--gpu", "H200").stdout == "inference is valid on H200.\n"
+    assert "single" in cli.run("validate", LAYOUT, "--gpu", "H200", "--strategy", "single").stderr
+
+
+def test_an_unknown_config_name_lists_the_known_ones():
+    result = cli.run("validate", EXAMPLES / "mig-parted-config.yaml", "--config", "test")
+    assert result.exit_code == 1
+    assert "It has test-config." in result.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["validate", "no-such-file.yaml"],
+        ["validate", EXAMPLES],
+        ["validate", LAYOUT, "--gpu", "H2000"],
+        ["validate", LAYOUT, "--gpu", "H200=0"],
+        ["validate", LAYOUT, "--gpu", "H200=many"],
+        ["validate", LAYOUT, "--gpu", "H200=99999"],
+        ["plan", "-", "--node-file", NODE],
+        ["profiles", "show", "nothing"],
+    ],
+)
+def test_wrong_use_exits_with_2(arguments):
+    two = text(*(mig_layout(name, {"migEnabled": False}) for name in "ab"))
+    result = cli.run(*arguments, stdin=two)
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+
+
+def test_users_text_is_neither_markup_nor_an_escape_sequence(tmp_path):
+    node = {"name": "[red]x\x1b[2J", "gpus": [{"model": "H200", "pods": ["[/b]:smile:"]}]}
+    output = cli.run("plan", LAYOUT, "--node-file", cli.write(tmp_path / "n.yaml", node)).stdout
+    assert "[red]x\\x1b[2J: " in output
+    assert "Evicts [/b]:smile:." in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["inspect"], "no NVIDIA driver found"),
+        (["plan", LAYOUT], "no cluster to talk to"),
+        (["retry", "gpu-1"], "no cluster to talk to"),
+        (["sandbox", "reboot", "--dir", "nowhere", "gpu-1"], "no sandbox runs in"),
+    ],
+)
+def test_what_is_missing_is_said_in_one_line(arguments, says):
+    result = cli.run(*arguments)
+    assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
+    assert says in result.stderr

@@ -1,0 +1,35 @@
+"""Files that must agree with the code."""
+
+import re
+
+import yaml
+
+from migwright import __version__, assets
+from migwright.api import crds
+from migwright.api.conditions import Reason
+from migwright.api.settings import Settings
+from support.build import CATALOGUE
+from support.files import ROOT
+
+
+def test_the_crds_are_those_that_the_schemas_generate():
+    assert {path.name: path.read_text() for path in assets.CRDS.iterdir()} == crds.generate()
+
+
+def test_the_chart_has_the_programs_version_and_defaults():
+    chart, values = (
+        yaml.safe_load((assets.CHART / n).read_text()) for n in ("Chart.yaml", "values.yaml")
+    )
+    assert chart["version"] == chart["appVersion"] == __version__
+    defaults = Settings().to_json()
+    assert (values["labelled"], values["timeouts"]) == (defaults["labelled"], defaults["timeouts"])
+
+
+def test_the_docs_list_every_model_with_its_evidence():
+    rows = re.findall(r"(?m)^\| `(\S+)` \|.*\| (\w+) \|$", (ROOT / "docs/gpus.md").read_text())
+    assert dict(rows) == {model.key: model.evidence for model in CATALOGUE.models}
+
+
+def test_troubleshooting_has_one_entry_for_each_reason():
+    entries = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/troubleshooting.md").read_text())
+    assert sorted(entries) == sorted(Reason)
