@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-unit lint format crds picture clean
+.PHONY: install demo test test-unit test-image test-hardware soak manifests lint format crds picture clean
 
 install: $(INSTALLED)
 
@@ -15,10 +15,27 @@ demo: install
 	$(BIN)/migwright demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
 test-unit: install
 	$(BIN)/pytest tests/unit
+
+# Replays the Dockerfile's steps in a clean environment. It builds no image.
+test-image: install
+	$(BIN)/pytest tests/image
+
+# Destroys and restores the instances of a real GPU, so it must be named: GPU=GPU-<uuid>
+test-hardware: install
+	$(if $(GPU),,$(error Name a spare GPU: make test-hardware GPU=GPU-<uuid>))
+	$(BIN)/pytest tests/unit/test_contract.py --gpu='$(GPU)'
+
+soak: install
+	$(BIN)/pytest tests/lifecycle/test_stateful.py --soak
+
+manifests: install
+	mkdir -p dist
+	$(BIN)/python -m migwright.sandbox.binaries helm template migwright deploy \
+		--namespace migwright --no-hooks $(HELM_FLAGS) > dist/migwright.yaml
 
 lint: install
 	$(BIN)/ruff check .

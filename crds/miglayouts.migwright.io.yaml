@@ -3,6 +3,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: miglayouts.migwright.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: migwright.io
   scope: Cluster
@@ -112,6 +116,53 @@ spec:
                     x-kubernetes-validations:
                     - rule: 'type(self) == int ? self > 0 : self.matches(''^([1-9][0-9]?|100)%$'')'
                       message: 'must be at least 1, or from 1% to 100%; to stop, set paused: true'
+                  maxFailures:
+                    minimum: 1
+                    type: integer
+                    description: The rollout halts when the hardware step has failed on this many nodes.
+                    default: 1
+                  windows:
+                    maxItems: 16
+                    type: array
+                    description: When changes that evict or reboot may start. The default is always.
+                    items:
+                      required:
+                      - start
+                      - end
+                      type: object
+                      description: A time of the week in which changes that evict may start.
+                      properties:
+                        days:
+                          maxItems: 7
+                          type: array
+                          description: The days on which it opens. The default is every day.
+                          items:
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                        start:
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                          description: When it opens, such as "22:00".
+                        end:
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                          description: When it closes, which is on the next day if it is not after start.
+                        timeZone:
+                          maxLength: 64
+                          type: string
+                          description: A name such as Europe/Berlin.
+                          default: UTC
+                          x-kubernetes-validations:
+                          - rule: self != '' && self != 'Local' && !self.contains(':') && timestamp(0).getHours(self)
+                              >= 0
+                            message: must be a time zone like UTC or Europe/Berlin
               paused:
                 type: boolean
                 description: Start no change. Nodes that are changing finish.
@@ -132,7 +183,8 @@ spec:
                     - rule: '!["nvidia.com/gpu.product", "nvidia.com/gpu.count", "nvidia.com/gpu.memory",
                         "nvidia.com/mig.config.state", "nvidia.com/gpu.deploy.device-plugin", "nvidia.com/gpu.deploy.gpu-feature-discovery",
                         "nvidia.com/gpu.deploy.dcgm-exporter", "nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.nvsm",
-                        "nvidia.com/gpu.deploy.client"].exists(key, key in self)'
+                        "nvidia.com/gpu.deploy.client", "nvidia.com/gpu.deploy.dra-driver"].exists(key,
+                        key in self)'
                       message: 'a layout changes this label: choose GPUs with gpus[].models'
                   matchExpressions:
                     maxItems: 64
@@ -167,7 +219,7 @@ spec:
                       - rule: '!(self.key in ["nvidia.com/gpu.product", "nvidia.com/gpu.count", "nvidia.com/gpu.memory",
                           "nvidia.com/mig.config.state", "nvidia.com/gpu.deploy.device-plugin", "nvidia.com/gpu.deploy.gpu-feature-discovery",
                           "nvidia.com/gpu.deploy.dcgm-exporter", "nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.nvsm",
-                          "nvidia.com/gpu.deploy.client"])'
+                          "nvidia.com/gpu.deploy.client", "nvidia.com/gpu.deploy.dra-driver"])'
                         message: 'a layout changes this label: choose GPUs with gpus[].models'
                       - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
                           > 0)

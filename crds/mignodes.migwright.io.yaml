@@ -3,6 +3,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: mignodes.migwright.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: migwright.io
   scope: Cluster
@@ -81,10 +85,23 @@ spec:
                   approval.
               retried:
                 type: string
-              stuckModeBoot:
-                type: string
-                description: The boot in which a reset did not switch the mode, so that only a reboot
-                  will.
+              stuckMode:
+                required:
+                - bootId
+                - message
+                type: object
+                description: A reset did not switch the mode, so in this boot only a reboot will.
+                properties:
+                  bootId:
+                    type: string
+                  message:
+                    type: string
+              repairs:
+                type: array
+                description: When drift was last repaired.
+                items:
+                  format: date-time
+                  type: string
               reading:
                 required:
                 - token
@@ -164,6 +181,19 @@ spec:
                           MIG mode any other way.
                   restoring:
                     type: boolean
+                  exempt:
+                    type: boolean
+                    description: It takes no place in the budget.
+                  gentle:
+                    type: boolean
+                    description: It was let through because it evicts nobody, so it ends if that stops
+                      being true.
+                  stuck:
+                    type: boolean
+                    description: It is past a deadline, and can neither go on nor be dropped.
+                  excused:
+                    type: boolean
+                    description: Someone has retried since it got stuck, so it no longer halts the rollout.
                   bootId:
                     type: string
                   stage:
@@ -268,6 +298,18 @@ spec:
                           type: string
                         uid:
                           type: string
+                  homeless:
+                    type: array
+                    description: The victims for which no node will have a free device.
+                    items:
+                      type: string
+                  validators:
+                    type: array
+                    description: The UIDs of GPU Operator's validators that must run again.
+                    items:
+                      type: string
+                  note:
+                    type: string
                   mayReboot:
                     type: boolean
                   rebooted:
@@ -286,6 +328,8 @@ spec:
                     type: object
                     description: 'One thing for the agent to do: reach these states, or reboot.'
                     properties:
+                      protocol:
+                        type: integer
                       id:
                         type: string
                       bootId:
@@ -375,6 +419,7 @@ spec:
                 required:
                 - bootId
                 - digest
+                - layout
                 - gpus
                 type: object
                 description: The placements that last worked, which are restored after a boot.
@@ -382,6 +427,8 @@ spec:
                   bootId:
                     type: string
                   digest:
+                    type: string
+                  layout:
                     type: string
                   gpus:
                     type: array
@@ -417,6 +464,11 @@ spec:
                                 description: The slices of each of its compute instances, largest first.
                                 items:
                                   type: integer
+                  changed:
+                    type: boolean
+                    description: A change brought it about, which shows that the layout works.
+                  note:
+                    type: string
               stall:
                 required:
                 - reason
@@ -523,7 +575,10 @@ spec:
                       for.
                   error:
                     type: string
+                  note:
+                    type: string
                   gpus:
+                    maxItems: 64
                     type: array
                     items:
                       required:
@@ -543,6 +598,9 @@ spec:
                         model:
                           type: string
                           description: Its key in the catalogue.
+                        minor:
+                          type: integer
+                          description: The number in /dev/nvidia<minor>.
                         architecture:
                           type: string
                         passthrough:
@@ -555,6 +613,7 @@ spec:
                           type: boolean
                           description: The mode that it will have after its next reset.
                         profiles:
+                          maxItems: 24
                           type: array
                           items:
                             required:
@@ -576,7 +635,7 @@ spec:
                                 minimum: 1
                                 type: integer
                               starts:
-                                maxItems: 12
+                                maxItems: 8
                                 minItems: 1
                                 type: array
                                 items:
@@ -613,6 +672,7 @@ spec:
                                   ofa:
                                     type: integer
                         instances:
+                          maxItems: 32
                           type: array
                           items:
                             required:
@@ -668,6 +728,7 @@ spec:
                               name:
                                 type: string
                   offered:
+                    maxItems: 128
                     type: array
                     items:
                       required:
@@ -683,6 +744,7 @@ spec:
                           items:
                             type: string
                   allocations:
+                    maxItems: 2048
                     type: array
                     items:
                       required:

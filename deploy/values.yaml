@@ -9,6 +9,16 @@ image:
 # Empty takes each node's label nvidia.com/mig.strategy.
 strategy: ""
 
+# Report inventories and plans, and change nothing: the controller gets no right to.
+# Turn it on only while no node is changing.
+observeOnly: false
+
+# How many nodes may change at once across all layouts. 0 sets no such limit.
+maxChangingNodes: 0
+
+# A NoSchedule taint for node pools. It is removed once a new node has its layout.
+startupTaint: migwright.io/unconfigured
+
 # A mig-parted config whose names the node label nvidia.com/mig.config can select.
 # It need not exist.
 configMap:
@@ -26,6 +36,8 @@ labelled:
     reboot: Never
   rollout:
     maxUnavailable: 1
+    maxFailures: 1
+    windows: []
   paused: false
 
 # Selectors for DaemonSet pods that must restart for a change, but do not select their nodes by a
@@ -33,6 +45,7 @@ labelled:
 clients:
   - matchLabels: {app.kubernetes.io/name: nvidia-device-plugin}
   - matchLabels: {name: nvidia-device-plugin-ds}
+  - matchLabels: {app.kubernetes.io/component: hami-device-plugin}
 
 # Keep pause plus order under 5m: after that the kubelet forgets the stopped device plugin.
 timeouts:
@@ -44,7 +57,13 @@ timeouts:
 
 logLevel: info
 
+# Turn it off if something else applies the files in crds/.
+installCrds: true
+
 controller:
+  replicas: 2
+  # How long a leader that has died keeps the others waiting.
+  leaseSeconds: 15
   nodeSelector: {}
   tolerations: []
   priorityClassName: system-cluster-critical
@@ -58,8 +77,21 @@ agent:
   priorityClassName: system-node-critical
   resources:
     requests: {cpu: 10m, memory: 128Mi}
-  # Where on the host the driver may be, in order.
-  driverRoots: [/run/nvidia/driver, /]
+  # Where on the host the driver may be, in order, unless GPU Operator's validator says.
+  driverRoots: [/run/nvidia/driver, /, /home/kubernetes/bin/nvidia]
   kubeletRoot: /var/lib/kubelet
-  # Run in the agent's container, and only for a layout with reboot: IfNeeded.
-  rebootCommand: [nsenter, --target=1, --mount, --, systemctl, reboot]
+  # systemd units that are stopped while a change needs it, and started again afterwards.
+  hostClients:
+    - nvidia-dcgm.service
+    - dcgm.service
+    - dcgm-exporter.service
+    - nvsm.service
+    - nvsm-mqtt.service
+    - nvsm-core.service
+    - nvsm-api-gateway.service
+    - nvsm-notifier.service
+    - nv_peer_mem.service
+  # Put before every program of the host that the agent runs.
+  enterHost: [nsenter, --target=1, --mount, --]
+  # Run on the host, and only for a layout with reboot: IfNeeded.
+  rebootCommand: [systemctl, reboot]

@@ -5,6 +5,7 @@ pciIds: ['0x20B710DE']
 architecture: ampere
 memoryMib: 24576
 evidence: transcript
+driverMiscounts: true
 sources:
   - https://docs.nvidia.com/datacenter/tesla/mig-user-guide/supported-mig-profiles.html
 profiles:

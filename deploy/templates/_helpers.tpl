@@ -22,8 +22,37 @@ labels:
 {{- define "migwright.container" -}}
 {{- $ := first . -}}
 name: {{ last . }}
-image: {{ printf "%s:%s" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion | toString) | quote }}
-imagePullPolicy: {{ $.Values.image.pullPolicy }}
+{{ include "migwright.image" $ }}
 command: [migwright, {{ last . }}, {{ printf "--log-level=%s" $.Values.logLevel | quote }}]
 resources: {{ toJson (get $.Values (last .)).resources }}
+{{- end }}
+
+{{/* These take the root context. */}}
+
+{{- define "migwright.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "migwright.probes" -}}
+ports:
+  - {name: http, containerPort: 8080}
+startupProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 2
+  failureThreshold: 90
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 20
+  timeoutSeconds: 10
+{{- end }}
+
+{{- define "migwright.unprivileged" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
 {{- end }}

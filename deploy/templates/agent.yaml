@@ -30,18 +30,19 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: MIGWRIGHT_HOST_ROOT
               value: /host
-            - name: MIGWRIGHT_DRIVER_ROOTS
-              value: {{ join ":" .Values.agent.driverRoots | quote }}
+            - name: MIGWRIGHT_HOST_SETTINGS
+              value: {{ pick .Values.agent "driverRoots" "hostClients" "enterHost" "rebootCommand" | toJson | quote }}
             - name: MIGWRIGHT_KUBELET_SOCKET
               value: /pod-resources/kubelet.sock
-            - name: MIGWRIGHT_REBOOT_COMMAND
-              value: {{ toJson .Values.agent.rebootCommand | quote }}
+            - name: MIGWRIGHT_LISTEN
+              value: ":8080"
+          {{- include "migwright.probes" . | nindent 10 }}
           securityContext:
             privileged: true
             runAsUser: 0
             readOnlyRootFilesystem: true
           volumeMounts:
-            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: host, mountPath: /host, readOnly: {{ .Values.observeOnly }}, mountPropagation: HostToContainer}
             - {name: pod-resources, mountPath: /pod-resources}
       volumes:
         - name: host

@@ -1,5 +1,7 @@
 {{- $part := list $ "controller" }}
-{{- $settings := pick .Values "labelled" "clients" "timeouts" }}
+{{- $settings := pick .Values "labelled" "clients" "timeouts" "observeOnly" "startupTaint" }}
+{{- $_ := set $settings "leaseSeconds" .Values.controller.leaseSeconds }}
+{{- with .Values.maxChangingNodes }}{{ $_ := set $settings "maxChangingNodes" . }}{{ end }}
 {{- $_ := set $settings "namespace" .Release.Namespace }}
 {{- with .Values.strategy }}{{ $_ := set $settings "strategy" . }}{{ end }}
 {{- with .Values.configMap }}{{ if .name }}
@@ -11,7 +13,8 @@ metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
   namespace: {{ .Release.Namespace }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.controller.replicas }}
+  # Two releases never run side by side, since only the newer knows all of a stored change.
   strategy:
     type: Recreate
   selector:
@@ -26,10 +29,18 @@ spec:
       priorityClassName: {{ quote .Values.controller.priorityClassName }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.controller.nodeSelector }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "migwright.selector" $part | nindent 14 }}
       tolerations:
         # It must be able to come back on the node that it is changing.
         - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
         - {key: migwright.io/reconfiguring, operator: Exists, effect: NoSchedule}
+        - {key: {{ quote .Values.startupTaint }}, operator: Exists, effect: NoSchedule}
         {{- range .Values.controller.tolerations }}
         - {{ toJson . }}
         {{- end }}
@@ -38,10 +49,7 @@ spec:
           env:
             - name: MIGWRIGHT_SETTINGS
               value: {{ toJson $settings | quote }}
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 65532
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            - name: MIGWRIGHT_LISTEN
+              value: ":8080"
+          {{- include "migwright.probes" . | nindent 10 }}
+          {{- include "migwright.unprivileged" . | nindent 10 }}

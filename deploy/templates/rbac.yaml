@@ -36,17 +36,31 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # It cannot delete a pod: every removal answers to the pod's disruption budget.
   - apiGroups: [""]
-    resources: [pods/eviction, events]
+    resources: [events]
     verbs: [create]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, resourceclaims]
+    verbs: [list, watch]
+  {{- if not .Values.observeOnly }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  # It cannot delete a pod: every removal answers to the pod's disruption budget.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
   {{- with .Values.configMap.name }}
   - apiGroups: [""]
     resources: [configmaps]
@@ -65,3 +79,32 @@ rules:
   - apiGroups: [migwright.io]
     resources: [mignodes/status]
     verbs: [patch]
+---
+{{- $part := list $ "controller" }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "migwright.metadata" $part | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [migwright]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "migwright.metadata" $part | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "migwright.name" $part }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "migwright.name" $part }}
+    namespace: {{ .Release.Namespace }}

@@ -63,11 +63,19 @@ def read_limited(stream: BinaryIO) -> bytes:
     return data
 
 
-def load_all(data: bytes | str) -> list[Any]:
-    """Return the documents of a YAML or JSON file, without the empty ones."""
+def load_all(data: bytes | str) -> list[tuple[Any, list[InputError]]]:
+    """Return the documents of a YAML or JSON file that are not empty, each with its repeated keys.
+
+    YAML libraries keep the last of two equal keys, which would drop instances unseen.
+    """
+    documents = []
     try:
         _check_limits(data)
-        documents = [each for each in yaml.load_all(data, _Loader) if each is not None]
+        loader = _Loader(data)
+        while loader.check_data():
+            loader.repeats = []
+            if (document := loader.get_data()) is not None:
+                documents.append((document, loader.repeats))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = " ".join(part for part in (error.problem, error.context) if part)
@@ -83,14 +91,25 @@ def load_all(data: bytes | str) -> list[Any]:
 
 
 def load_one(data: bytes | str) -> Any:
-    first, *others = load_all(data)
+    (first, repeats), *others = load_all(data)
+    if repeats:
+        raise repeats[0]
     if others:
         raise InputError(f"holds {len(others) + 1} YAML documents, but must hold one")
     return first
 
 
-def dump(data: object) -> str:
-    return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=100)
+def dump(data: object, *, inline: type | tuple[type, ...] = (list, dict)) -> str:
+    """Write YAML with collections of these types on one line, if they hold no collections."""
+
+    class Dumper(yaml.SafeDumper):
+        def represent_data(self, data: object) -> yaml.Node:
+            node: yaml.Node = super().represent_data(data)
+            if isinstance(node, yaml.CollectionNode) and not isinstance(data, inline):
+                node.flow_style = False
+            return node
+
+    return yaml.dump(data, Dumper=Dumper, sort_keys=False, default_flow_style=None, width=100)
 
 
 def parse(model: type[ModelT], data: object, *, at: str = "") -> ModelT:
@@ -123,14 +142,17 @@ def digest(*values: object) -> str:
 
 
 class _Loader(yaml.CSafeLoader):
+    repeats: list[InputError]
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        # YAML libraries keep the last of two equal keys, which would drop instances unseen.
         seen: set[str] = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
                     line = f"line {key.start_mark.line + 1}"
-                    raise InputError(f"the key {key.value} is given twice", field=line)
+                    self.repeats.append(
+                        InputError(f"the key {key.value} is given twice", field=line)
+                    )
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 

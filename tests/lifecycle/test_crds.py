@@ -15,6 +15,10 @@ def selecting(key, operator, **values):
     return {"nodeSelector": {"matchExpressions": [{"key": key, "operator": operator, **values}]}}
 
 
+def window(**fields):
+    return {"rollout": {"windows": [{"start": "22:00", "end": "02:00", **fields}]}}
+
+
 def dry_run(control_plane, layout):
     return control_plane.kubectl("apply", "--dry-run=server", "-f", "-", stdin=json.dumps(layout))
 
@@ -34,6 +38,8 @@ def dry_run(control_plane, layout):
         (OFF, {"rollout": {"maxUnavailable": "0%"}}, "set paused: true"),
         (OFF, {"disruption": {"drainTimeout": "0s"}}, "a duration above zero"),
         (OFF, {"disruption": {"evict": "All"}}, "Unsupported value"),
+        (OFF, window(timeZone="Mars/Olympus"), "timeZone"),
+        (OFF, window(start="25:00"), "should match"),
         (OFF, {"selects": {"nvidia.com/gpu.product": "x"}}, "gpus[].models"),
         (OFF, selecting("nvidia.com/gpu.count", "Exists"), "gpus[].models"),
         (OFF, selecting("pool", "In"), "need values"),
@@ -52,6 +58,7 @@ def test_what_is_wrong_on_any_gpu_is_refused(control_plane, rule, spec, says):
     [
         ({"instances": {"1c.7g.80gb": 7}}, {"rollout": {"maxUnavailable": "10%"}}),
         ({"instances": {"1G.24gb+me.all": 1, "1g.24gb-me": 3}}, selecting("a", "In", values=["b"])),
+        (OFF, window(days=["Sat"], timeZone="Europe/Berlin")),
         ({"migEnabled": True}, {"disruption": {"drainTimeout": "1h30m"}}),
     ],
 )

@@ -156,7 +156,7 @@ async def test_a_reboot_that_does_not_switch_the_mode_is_not_repeated(world):
 
 async def test_a_reboot_command_that_fails_is_rolled_back(world):
     node = await world.add_node(gpu("A30"), passthrough=True)
-    node.reboot_command = [str(world.folder / "no-such-program")]
+    node.reboot_command = ["no-such-program"]
     node.restart_agent()
     await world.apply({"instances": {"4g": 1}}, disruption=REBOOT)
     await node.says("ReconfigureFailed")

@@ -1,7 +1,5 @@
 """Which layout a node gets, when it may start, and what it gets back after a boot."""
 
-import pytest
-
 from migwright.api import labels
 from migwright.kube.client import CONFIG_MAPS, MIG_LAYOUTS, PODS
 from support.build import gpu, sevens
@@ -73,17 +71,6 @@ async def test_the_strategy_is_remembered_but_never_guessed(world):
     await node.label(**{labels.STRATEGY: None})
     await world.apply(HALVED)
     await node.says("Applied")
-
-
-@pytest.mark.parametrize(("budget", "most"), [(1, 1), ("50%", 2)])
-async def test_max_unavailable(world, budget, most):
-    nodes = [await world.add_node(sevens("H200")) for _ in range(4)]
-    cordoned = []
-    world.invariants.append(lambda: cordoned.append(sum(node.seen.cordoned for node in nodes)))
-    await world.apply(HALVED, rollout={"maxUnavailable": budget})
-    await world.until(lambda: all(node.reason == "Applied" for node in nodes), "all nodes")
-    assert max(cordoned) == most
-    assert (await world.layout_says())["message"] == "4 of 4 nodes are ready."
 
 
 async def test_after_a_boot_a_paused_layout_gets_its_old_placements_and_not_the_new(world):

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import subprocess
+import sys
 import threading
 from pathlib import Path
 from unittest import mock
@@ -44,6 +45,42 @@ def placements(host):
         else "off"
         for card in host.machine.read().cards
     ]
+
+
+def add_recorder(host, path, script=""):
+    """Put a program on the host that notes its arguments, and then runs the Python `script`."""
+    program = host.root / path
+    program.parent.mkdir(parents=True, exist_ok=True)
+    program.write_text(
+        f"#!{sys.executable} -IS\n"
+        "import os, sys\n"
+        f"root, arguments = {str(host.root)!r}, sys.argv[1:]\n"
+        "with open(f'{root}/recorded', 'a') as log:\n"
+        "    print(os.path.basename(sys.argv[0]), *arguments, file=log)\n" + script
+    )
+    program.chmod(0o755)
+
+
+def recorded(host):
+    path = host.root / "recorded"
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def add_systemd(host, *active):
+    units = host.root / "run/systemd/system"
+    units.mkdir(parents=True)
+    for unit in active:
+        (units / unit).touch()
+    script = """
+unit = f"{root}/run/systemd/system/{arguments[-1]}"
+if arguments[0].startswith("is-"):
+    sys.exit(0 if os.path.exists(unit) else 3)
+if arguments[0] == "stop":
+    os.remove(unit)
+if arguments[0] == "start":
+    open(unit, "w").close()
+"""
+    add_recorder(host, "usr/bin/systemctl", script)
 
 
 def inject(host, *faults):

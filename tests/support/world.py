@@ -20,7 +20,8 @@ from migwright.controller.fleet import Fleet
 from migwright.controller.layouts import LayoutReconciler
 from migwright.controller.nodes import AT_ONCE, NodeReconciler
 from migwright.driver.gpus import Driver
-from migwright.kube import client, pod_resources
+from migwright.driver.host import HostSettings
+from migwright.kube import client, dra, pod_resources
 from migwright.kube.client import MIG_LAYOUTS, MIG_NODES, NODES, PODS, ApiError
 from migwright.sandbox import workloads
 from migwright.sandbox.cluster_file import SandboxNode
@@ -43,12 +44,14 @@ class WatchedApi(client.Api):
         super().__init__(api.connection, "test")
         self.writes = []
         self.dies_after = None
+        self.on_write = lambda path, body: None
 
     async def request(self, method, path, body=None, **more):
         answer = await super().request(method, path, body, **more)
         dry_run = isinstance(body, dict) and body.get("deleteOptions", {}).get("dryRun")
         if method != "GET" and not dry_run:
             self.writes.append((path, body))
+            self.on_write(path, body)
             if len(self.writes) == self.dies_after:
                 raise Killed
         return answer
@@ -58,11 +61,11 @@ class WatchedApi(client.Api):
 class _RebootingHost(machines.InProcessHost):
     reboots: list = dataclasses.field(default_factory=list)
 
-    def run(self, command, **more):
-        if command[0] != "reboot":
-            return super().run(command, **more)
+    def run_on_host(self, program, *arguments, **more):
+        if program != "reboot":
+            return super().run_on_host(program, *arguments, **more)
         self.reboots.append(True)
-        return subprocess.CompletedProcess(command, 0, "", "")
+        return subprocess.CompletedProcess(program, 0, "", "")
 
 
 class LightNode:
@@ -81,16 +84,22 @@ class LightNode:
         self.restart_agent()
 
     def restart_agent(self):
-        host = _RebootingHost(self.host.root, reboots=self._reboots)
+        host = _RebootingHost(
+            self.host.root, HostSettings(reboot_command=self.reboot_command), reboots=self._reboots
+        )
         self.agent = Agent(
             name=self.name,
             api=self.agent_api,
             driver=Driver(host, build.CATALOGUE),
             kubelet=pod_resources.Kubelet(self.socket),
-            host=host,
-            reboot_command=self.reboot_command,
             clock=lambda: self.world.now().timestamp(),
         )
+
+    async def register(self):
+        await self.kubelet.register()
+        ours = {"labels": {labels.APP: "migwright", labels.COMPONENT: "agent"}}
+        agent = build.pod(f"migwright/{self.name}", node=self.name, metadata=ours)
+        await self.world.api.create(PODS, "migwright/", agent)
 
     async def tick(self):
         self._pods = [
@@ -209,6 +218,7 @@ class World:
         self.invariants = []
         self._skipped = timedelta()
         self._stack = contextlib.AsyncExitStack()
+        self._has_dra = False
         self.configure()
 
     async def __aenter__(self):
@@ -234,11 +244,18 @@ class World:
         self._settings = documents.parse(Settings, usual | settings)
         self.restart_controller()
 
+    async def use_dra(self):
+        self._has_dra = await dra.served_version(self.api)
+        self.restart_controller()
+
     def restart_controller(self):
         self.fleet = Fleet(self._settings, lambda _: None)
         self._node_reconciler = NodeReconciler(self.controller_api, self.fleet, self.now)
         self._layout_reconciler = LayoutReconciler(self.controller_api, self.fleet, self.now)
+        if self._has_dra:
+            self.fleet.watch_dra(self._has_dra)
         if not self._alone:
+            self.fleet.mirrors = self.fleet.mirrors[:4]
             self.fleet.nodes.fields = self.fleet.mig_nodes.fields = f"metadata.name={self.name}-0"
             self.fleet.pods.fields = f"spec.nodeName={self.name}-0"
             self.fleet.layouts.fields = f"metadata.name={self.name}"
@@ -251,11 +268,8 @@ class World:
         self.nodes.append(node)
         server = await node.kubelet.devices.serve(node.socket)
         self._stack.push_async_callback(server.stop, None)
-        self._stack.push_async_callback(self._remove, node)
-        await node.kubelet.register()
-        ours = {"labels": {labels.APP: "migwright", labels.COMPONENT: "agent"}}
-        agent = build.pod(f"migwright/{node.name}", node=node.name, metadata=ours)
-        await self.api.create(PODS, "migwright/", agent)
+        self._stack.push_async_callback(self.remove, node)
+        await node.register()
         if not settle:
             return node
         await self.until(
@@ -273,6 +287,15 @@ class World:
             lambda: node.name in mig_nodes() and mig_nodes()[node.name].report, "a report"
         )
         return node
+
+    async def add_nodes(self, *gpus):
+        """Add a node for each GPU, which has no pods, all at once."""
+        nodes = [await self.add_node(gpu, settle=False) for gpu in gpus]
+        await self.until(lambda: all(node.seen.allocatable for node in nodes), "the plugins")
+        return nodes
+
+    async def all_say(self, reason):
+        await self.until(lambda: all(node.reason == reason for node in self.nodes), f"all {reason}")
 
     async def apply(self, *rules, name=None, **spec):
         spec.setdefault("selects", {"world": self.name})
@@ -368,7 +391,7 @@ class World:
     async def _resync(self):
         await asyncio.gather(*(mirror.resync(self.api) for mirror in self.fleet.mirrors))
 
-    async def _remove(self, node):
+    async def remove(self, node):
         await self.delete(NODES, node.name)
         await self.delete(MIG_NODES, node.name)
         async for pod in self.api.each(PODS, fields=f"spec.nodeName={node.name}"):

@@ -5,7 +5,7 @@ import yaml
 
 from migwright.hardware import listings
 from support import cli
-from support.build import CATALOGUE
+from support.build import CATALOGUE, mig_layout
 from support.files import OUTSIDE, needs_outside_data
 
 TRANSCRIPTS = sorted(OUTSIDE.glob("transcripts/*.txt"))
@@ -103,7 +103,7 @@ def test_an_imported_model_can_be_shown_and_planned_for(saved, tmp_path, monkeyp
     monkeypatch.setenv("MIGWRIGHT_PROFILES", str(tmp_path))
     assert re.search(r"1g.4gb +7 +2 +3.5 +10 +1 +0,1", cli.run("profiles", "show", "X100").stdout)
     assert "X-8GB" in cli.run("profiles", "list").stdout
-    config = "{version: v1, mig-configs: {a: [{devices: all, mig-enabled: true, mig-devices: {1g.4gb: 3}}]}}"
+    config = yaml.safe_dump(mig_layout("three", {"instances": {"1g.4gb": 3}}))
     assert "at most 2 x 1g.4gb" in cli.run("validate", "-", "--gpu", "X100", stdin=config).stderr
 
 

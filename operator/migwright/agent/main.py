@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+import time
 from pathlib import Path
 
 import structlog
@@ -11,37 +11,39 @@ from migwright.agent.worker import Agent
 from migwright.driver.gpus import Driver
 from migwright.driver.host import Host
 from migwright.hardware.catalogue import load_catalogue
-from migwright.kube import client, watching
+from migwright.kube import client, probes, watching
 from migwright.kube.pod_resources import Kubelet
 
 RETRY_SECONDS = 2
+HUNG_SECONDS = 900  # Far beyond the deadlines of the commands in any one order.
 
 log = structlog.get_logger(__name__)
 
 
-async def run(name: str, kubelet_socket: Path, reboot_command: Sequence[str]) -> None:
-    host = Host.from_environment()
+async def run(name: str, kubelet_socket: Path, address: str) -> None:
+    driver = Driver(Host.from_environment(), load_catalogue())
+    last_step = time.monotonic()
+
+    async def work() -> None:
+        nonlocal last_step
+        while True:
+            agent.wake.clear()
+            try:
+                delay = await agent.step()
+            except client.ApiError as error:
+                if error.status != 409:  # The watch is about to bring what came in between.
+                    log.warning("could not write the report", error=str(error))
+                delay = RETRY_SECONDS
+            last_step = time.monotonic()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(agent.wake.wait(), delay)
+
+    def ailment() -> str:
+        hung = time.monotonic() - last_step > HUNG_SECONDS
+        return "a call to the host hangs" if hung else watching.ailment([agent.mirror])
+
     async with client.connect("migwright-agent") as api:
-        agent = Agent(
-            name=name,
-            api=api,
-            driver=Driver(host, load_catalogue()),
-            kubelet=Kubelet(kubelet_socket),
-            host=host,
-            reboot_command=reboot_command,
-        )
+        agent = Agent(name=name, api=api, driver=driver, kubelet=Kubelet(kubelet_socket))
         log.info("agent started", node=name)
-        await watching.run(api, [agent.mirror], lambda: _work(agent))
-
-
-async def _work(agent: Agent) -> None:
-    while True:
-        agent.wake.clear()
-        try:
-            delay = await agent.step()
-        except client.ApiError as error:
-            if error.status != 409:  # The watch is about to bring what came in between.
-                log.warning("could not write the report", error=str(error))
-            delay = RETRY_SECONDS
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(agent.wake.wait(), delay)
+        async with probes.serving(address, ailment):
+            await watching.run(api, [agent.mirror], work)

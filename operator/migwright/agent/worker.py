@@ -3,16 +3,17 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import structlog
 
 from migwright.api.mignode import MigNodeSpec
-from migwright.api.orders import Order, Outcome, Progress, Report
+from migwright.api.orders import PROTOCOL, Order, Outcome, Progress, Report
 from migwright.documents import some_of
 from migwright.driver import executor
 from migwright.driver.gpus import Driver
-from migwright.driver.host import DriverError, Host
+from migwright.driver.host import DriverError
+from migwright.driver.systemd import Systemd
 from migwright.hardware.inventory import Gpu
 from migwright.hardware.strategy import plain_device
 from migwright.kube import objects
@@ -43,8 +44,6 @@ class Agent:
     api: Api
     driver: Driver
     kubelet: Kubelet
-    host: Host
-    reboot_command: Sequence[str]
     clock: Callable[[], float] = time.monotonic
 
     def __post_init__(self) -> None:
@@ -56,6 +55,8 @@ class Agent:
         self._read_at: float | None = None
         self._read_for = ""
         self._progress: Progress | None = None
+        self._recorded: str | None = None
+        self._note: str | None = None
         self._ran: str | None = None
         self._first_seen: tuple[str, float] | None = None
 
@@ -67,7 +68,7 @@ class Agent:
         version = str(self.mirror.versions[self.name])
         order = node.record.change and node.record.change.order
         self._progress = self._progress or (node.report.order if node.report else None)
-        if order and order.boot_id == self.host.boot_id() and not self._is_finished(order):
+        if order and order.boot_id == self.driver.host.boot_id() and not self._is_finished(order):
             await self._carry_out(order, node, version)
         report = await self._look(node.record)
         if (node_now := self.mirror.items.get(self.name)) and node_now.report != report:
@@ -84,6 +85,10 @@ class Agent:
         if self._first_seen is None or self._first_seen[0] != order.id:
             self._first_seen = order.id, self.clock()
         started = Progress(id=order.id, outcome=Outcome.STARTED)
+        if order.protocol != PROTOCOL:
+            message = f"The order has version {order.protocol}, and the agent knows {PROTOCOL}."
+            self._progress = started.but(outcome=Outcome.REFUSED, message=message)
+            return
         try:
             offered = some_of(each.resource for each in await self.kubelet.offered())
             if offered and self.clock() - self._first_seen[1] < PLUGIN_STOP_SECONDS:
@@ -121,7 +126,7 @@ class Agent:
 
     def _reboot(self) -> tuple[Outcome, str]:
         try:
-            done = self.host.run(self.reboot_command)
+            done = self.driver.host.run_on_host(*self.driver.host.settings.reboot_command)
         except DriverError as error:
             return Outcome.FAILED, f"The reboot failed: {error}."
         if done.returncode > 0:  # Below 0 is a signal, which the shutdown itself may have sent.
@@ -130,6 +135,8 @@ class Agent:
 
     async def _look(self, record: MigNodeSpec) -> Report:
         token = record.reading.token if record.reading else ""
+        if record.verified and record.verified.layout != self._recorded:
+            self._note = await asyncio.to_thread(self._tend_host, record)
         interval = self._pace(record, isinstance(self._gpus, DriverError)).driver
         if (
             token != self._read_for
@@ -140,8 +147,11 @@ class Agent:
                 self._gpus = await asyncio.to_thread(self.driver.read)
             except DriverError as error:
                 self._gpus = error
+            self._note = await asyncio.to_thread(self._tend_host, record)
             self._read_at, self._read_for = self.clock(), token
-        report = Report(boot_id=self.host.boot_id(), token=token, order=self._progress)
+        report = Report(
+            boot_id=self.driver.host.boot_id(), token=token, order=self._progress, note=self._note
+        )
         if isinstance(self._gpus, DriverError):
             return report.but(error=f"{self._gpus}. Check that the driver is installed and loaded.")
         try:
@@ -149,6 +159,15 @@ class Agent:
         except KubeletError as error:
             return report.but(error=str(error))
         return report.but(gpus=self._gpus, offered=offered, allocations=allocations)
+
+    def _tend_host(self, record: MigNodeSpec) -> str | None:
+        """Do the chores that a crash may have cut short, and say which cannot be done."""
+        systemd = Systemd(self.driver.host)
+        notes = [executor.complaint_of(systemd.restore_clients)]
+        if verified := record.verified:
+            self._recorded = verified.layout
+            notes.append(executor.complaint_of(lambda: systemd.record_layout(verified.layout)))
+        return " ".join(filter(None, notes)) or None
 
     def _pace(self, record: MigNodeSpec, unwell: object) -> Pace:
         if unwell or (record.stall and not record.change):

@@ -16,7 +16,10 @@ class Reason(enum.StrEnum):
     APPLIED = "Applied"
     UNMANAGED = "Unmanaged"
     NO_NODES = "NoNodes"
+    OBSERVING = "Observing"  # Reconciling if the node differs.
     # Reconciling
+    NODE_BUSY = "NodeBusy"
+    WAITING_FOR_WINDOW = "WaitingForWindow"
     PLANNING = "Planning"
     PAUSED = "Paused"
     WAITING_FOR_BUDGET = "WaitingForBudget"
@@ -29,6 +32,9 @@ class Reason(enum.StrEnum):
     VERIFYING = "Verifying"
     DEVICES_NOT_ADVERTISED = "DevicesNotAdvertised"
     # Stalled
+    OTHER_MANAGER = "OtherManager"
+    ROLLOUT_HALTED = "RolloutHalted"
+    DRIFT_LIMIT = "DriftLimit"
     INVALID_LAYOUT = "InvalidLayout"
     LAYOUT_NOT_FOUND = "LayoutNotFound"
     CONFLICT = "Conflict"

@@ -10,6 +10,7 @@ import yaml
 from migwright.api import labels
 from migwright.api.miglayout import (
     DURATION_PATTERN,
+    MOST_SLICES,
     PERCENT_PATTERN,
     MigLayoutSpec,
     MigLayoutStatus,
@@ -18,9 +19,14 @@ from migwright.api.mignode import MigNodeSpec, MigNodeStatus
 from migwright.documents import Json
 from migwright.hardware.names import PROFILE_PATTERN
 
-_MOST_SLICES = 7
+# Deleting a CRD deletes its objects, and with the MigNodes would go what to undo and restore.
+_NEVER_PRUNED = {
+    "helm.sh/resource-policy": "keep",
+    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+}
 _KEPT = {"type", "format", "enum", "required", "minimum", "maximum", "minLength", "maxLength"}
-_KEPT |= {"minItems", "maxItems", "maxProperties"}
+_KEPT |= {"minItems", "maxItems", "maxProperties", "pattern"}
 
 
 def generate() -> dict[str, str]:
@@ -90,7 +96,7 @@ def _crd(kind: str, description: str, *, spec: Json, status: Json, columns: list
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{labels.GROUP}"},
+        "metadata": {"name": f"{plural}.{labels.GROUP}", "annotations": _NEVER_PRUNED},
         "spec": {
             "group": labels.GROUP,
             "scope": "Cluster",
@@ -164,8 +170,8 @@ def _with_apply_time_rules(spec: Json) -> Json:
     require(
         "gpus.*.instances",
         "self.map(name, name.matches('^[1-9]'), int(name.substring(0, 1)) * self[name]).sum() "
-        f"<= {_MOST_SLICES}",
-        f"no GPU has more than {_MOST_SLICES} compute slices; counts are for each GPU",
+        f"<= {MOST_SLICES}",
+        f"no GPU has more than {MOST_SLICES} compute slices; counts are for each GPU",
     )
     changed = json.dumps(labels.CHANGED_BY_LAYOUTS)
     advice = "a layout changes this label: choose GPUs with gpus[].models"
@@ -185,6 +191,11 @@ def _with_apply_time_rules(spec: Json) -> Json:
         "rollout.maxUnavailable",
         f"type(self) == int ? self > 0 : self.matches('{PERCENT_PATTERN}')",
         "must be at least 1, or from 1% to 100%; to stop, set paused: true",
+    )
+    require(
+        "rollout.windows.*.timeZone",
+        "self != '' && self != 'Local' && !self.contains(':') && timestamp(0).getHours(self) >= 0",
+        "must be a time zone like UTC or Europe/Berlin",
     )
     return spec
 

@@ -5,6 +5,8 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 
 RETRY = f"{GROUP}/retry"
+PAUSE = f"{GROUP}/paused"
+RELEASED = "released"  # The value of PAUSE that stops even a restore.
 UNDO = f"{GROUP}/undo"
 RECONFIGURING_TAINT = f"{GROUP}/reconfiguring"
 
@@ -22,7 +24,9 @@ DEPLOY_CLIENTS = (
     DEPLOY_PREFIX + "dcgm",
     DEPLOY_PREFIX + "nvsm",
     DEPLOY_PREFIX + "client",
+    DEPLOY_PREFIX + "dra-driver",
 )
+OPT_OUT = DEPLOY_PREFIX + "mig-manager"
 PAUSED = "paused-for-mig-change"
 
 # A layout that selected nodes by one of these would unselect them by being applied.
@@ -33,6 +37,8 @@ CHANGED_BY_LAYOUTS = (
     CONFIG_STATE,
     *DEPLOY_CLIENTS,
 )
+
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 APP = "app.kubernetes.io/name"
 COMPONENT = "app.kubernetes.io/component"

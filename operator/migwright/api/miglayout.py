@@ -2,7 +2,8 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
+from zoneinfo import ZoneInfo
 
 import pydantic
 
@@ -14,8 +15,13 @@ from migwright.hardware.names import parse_profile
 from migwright.hardware.node_file import MAX_GPUS
 
 MAX_RULES = 64
+MOST_SLICES = 7
 DURATION_PATTERN = "^(?:([0-9]{1,4})h)?(?:([0-9]{1,5})m)?(?:([0-9]{1,6})s)?$"
+TIME_PATTERN = "^([01][0-9]|2[0-3]):[0-5][0-9]$"
 PERCENT_PATTERN = "^([1-9][0-9]?|100)%$"
+
+Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+DAYS = get_args(Day)
 
 
 def to_timedelta(text: object) -> timedelta:
@@ -85,11 +91,37 @@ class Disruption(Frozen):
     """IfNeeded drains and reboots a node whose GPUs cannot change their MIG mode any other way."""
 
 
+class Window(Frozen):
+    """A time of the week in which changes that evict may start."""
+
+    days: tuple[Day, ...] = pydantic.Field((), max_length=7)
+    """The days on which it opens. The default is every day."""
+    start: str = pydantic.Field(pattern=TIME_PATTERN)
+    """When it opens, such as "22:00"."""
+    end: str = pydantic.Field(pattern=TIME_PATTERN)
+    """When it closes, which is on the next day if it is not after start."""
+    time_zone: str = pydantic.Field("UTC", max_length=64)
+    """A name such as Europe/Berlin."""
+
+    @pydantic.field_validator("time_zone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ValueError, LookupError, OSError):
+            raise ValueError("must be a time zone like UTC or Europe/Berlin") from None
+        return name
+
+
 class Rollout(Frozen):
     """How a change spreads over nodes."""
 
     max_unavailable: int | str = 1
     """How many nodes change at once: a number, or a percentage, rounded down but at least 1."""
+    max_failures: int = pydantic.Field(1, ge=1, strict=True)
+    """The rollout halts when the hardware step has failed on this many nodes."""
+    windows: tuple[Window, ...] = pydantic.Field((), max_length=16)
+    """When changes that evict or reboot may start. The default is always."""
 
     @pydantic.field_validator("max_unavailable", mode="before")
     @classmethod

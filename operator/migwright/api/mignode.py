@@ -73,6 +73,14 @@ class Change(Frozen):
     digest: str
     policy: Disruption
     restoring: bool = False
+    exempt: bool = False
+    """It takes no place in the budget."""
+    gentle: bool = False
+    """It was let through because it evicts nobody, so it ends if that stops being true."""
+    stuck: bool = False
+    """It is past a deadline, and can neither go on nor be dropped."""
+    excused: bool = False
+    """Someone has retried since it got stuck, so it no longer halts the rollout."""
     boot_id: str
     stage: Stage
     deadline: datetime
@@ -80,6 +88,11 @@ class Change(Frozen):
     before: tuple[GpuState, ...]
     after: tuple[GpuState, ...]
     victims: tuple[Victim, ...] = ()
+    homeless: tuple[str, ...] = ()
+    """The victims for which no node will have a free device."""
+    validators: tuple[str, ...] = ()
+    """The UIDs of GPU Operator's validators that must run again."""
+    note: str = ""
     may_reboot: bool = False
     rebooted: bool = False
     taint: bool = False
@@ -96,7 +109,18 @@ class Verified(Frozen):
 
     boot_id: str
     digest: str
+    layout: str
     gpus: tuple[GpuState, ...]
+    changed: bool = False
+    """A change brought it about, which shows that the layout works."""
+    note: str = ""
+
+
+class StuckMode(Frozen):
+    """A reset did not switch the mode, so in this boot only a reboot will."""
+
+    boot_id: str
+    message: str
 
 
 class Stall(Failure):
@@ -121,8 +145,9 @@ class MigNodeSpec(Frozen):
     inherited_label: str | None = None
     """The label that the node had when first seen, which may evict nobody without approval."""
     retried: str | None = None
-    stuck_mode_boot: str | None = None
-    """The boot in which a reset did not switch the mode, so that only a reboot will."""
+    stuck_mode: StuckMode | None = None
+    repairs: tuple[datetime, ...] = ()
+    """When drift was last repaired."""
     reading: Reading | None = None
     change: Change | None = None
     verified: Verified | None = None

@@ -2,8 +2,11 @@
 
 import enum
 
+import pydantic
+
 from migwright.documents import Frozen
 from migwright.hardware.inventory import Gpu, GpuState, Placement
+from migwright.hardware.node_file import MAX_GPUS
 
 PROTOCOL = 1
 
@@ -16,6 +19,7 @@ class GpuOrder(Frozen):
 class Order(Frozen):
     """One thing for the agent to do: reach these states, or reboot."""
 
+    protocol: int = PROTOCOL
     id: str
     boot_id: str
     """The only boot in which it may be carried out."""
@@ -60,7 +64,8 @@ class Report(Frozen):
     token: str = ""
     """Echoes spec.reading.token, to show that this was read after it was asked for."""
     error: str | None = None
-    gpus: tuple[Gpu, ...] = ()
-    offered: tuple[Devices, ...] = ()
-    allocations: tuple[Allocation, ...] = ()
+    note: str | None = None
+    gpus: tuple[Gpu, ...] = pydantic.Field((), max_length=MAX_GPUS)
+    offered: tuple[Devices, ...] = pydantic.Field((), max_length=128)
+    allocations: tuple[Allocation, ...] = pydantic.Field((), max_length=2048)
     order: Progress | None = None

@@ -1,5 +1,8 @@
 """The controller's settings, which the chart passes as JSON."""
 
+import pydantic
+
+from migwright.api.labels import GROUP
 from migwright.api.miglayout import Duration, Policy
 from migwright.api.selectors import LabelSelector
 from migwright.documents import Frozen
@@ -25,10 +28,14 @@ class Timeouts(Frozen):
 class Settings(Frozen):
     namespace: str | None = None
     """Where migwright's own pods run."""
+    observe_only: bool = False
     strategy: Strategy | None = None
+    startup_taint: str = f"{GROUP}/unconfigured"
+    max_changing_nodes: pydantic.PositiveInt | None = None
     config_map: ConfigMapRef | None = None
     labelled: Policy = Policy()
     """The policy for layouts from the ConfigMap and for built-in ones."""
     clients: tuple[LabelSelector, ...] = ()
     """DaemonSet pods that must restart for a change but obey no deploy label."""
+    lease_seconds: int = pydantic.Field(15, ge=3)
     timeouts: Timeouts = Timeouts()

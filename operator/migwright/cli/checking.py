@@ -29,15 +29,18 @@ def validate(
     with failing_on(InputError):
         catalogue = load_catalogue()
     with failing_on(InputError, status=WRONG_USE):
-        node = _node_of(models, strategy, catalogue)
+        node = node_of(models, strategy, catalogue)
     results = {}
-    for named in _read(file, config):
+    for named in read(file, config):
         if models:
             checked = validation.validate(named.layout, node.gpus, strategy)
             unknown = validation.unknown_models(named.layout, catalogue, node.gpus)
             results[named.name] = (*unknown, *checked.errors), checked.warnings
         else:
-            results[named.name] = validation.validate_anywhere(named.layout, catalogue), ()
+            results[named.name] = (
+                validation.validate_anywhere(named.layout, catalogue),
+                named.layout.warnings,
+            )
     valid = not any(errors for errors, _ in results.values())
     if output is Output.TEXT:
         for name, (errors, warnings) in results.items():
@@ -63,10 +66,7 @@ def plan(
         fail("only one of the files can be standard input", WRONG_USE)
     with failing_on(InputError):
         catalogue = load_catalogue()
-    named, *others = found = _read(file, config)
-    if others:
-        names = some_of((each.name for each in found), limit=12)
-        fail(f"{common.shown_name(file)} holds {names}: choose one with --config", WRONG_USE)
+    named = read_one(file, config)
 
     nodes: Sequence[GpuNode | tuple[str, Problem]]
     if node_path:
@@ -88,7 +88,7 @@ def plan(
     raise typer.Exit(FAILED if any(each.errors for _, each in plans) else 0)
 
 
-def _read(file: str, config: str | None) -> list[NamedLayout]:
+def read(file: str, config: str | None) -> list[NamedLayout]:
     """A file that cannot be read becomes a layout with that error, and is reported like one."""
     try:
         layouts = read_layouts(common.read_file(file))
@@ -100,7 +100,15 @@ def _read(file: str, config: str | None) -> list[NamedLayout]:
     return list(layouts.values()) if config is None else [layouts[config]]
 
 
-def _node_of(models: Sequence[str], strategy: Strategy, catalogue: Catalogue) -> GpuNode:
+def read_one(file: str, config: str | None) -> NamedLayout:
+    first, *others = found = read(file, config)
+    if others:
+        names = some_of((each.name for each in found), limit=12)
+        fail(f"{common.shown_name(file)} holds {names}: choose one with --config", WRONG_USE)
+    return first
+
+
+def node_of(models: Sequence[str], strategy: Strategy, catalogue: Catalogue) -> GpuNode:
     entries: list[GpuEntry] = []
     for text in models:
         model, equals, count = text.partition("=")

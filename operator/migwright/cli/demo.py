@@ -92,7 +92,7 @@ async def _follow(out: Console, sandbox: Sandbox, started: float) -> None:
                 if event["metadata"]["uid"] in shown:
                     continue
                 shown.add(event["metadata"]["uid"])
-                if event["type"] == "Warning":
+                if event["type"] == "Warning" and event["involvedObject"]["kind"] != "Pod":
                     raise SandboxError(event["message"])
                 if event["involvedObject"]["kind"] == "MigLayout":
                     return
@@ -104,7 +104,7 @@ async def _follow(out: Console, sandbox: Sandbox, started: float) -> None:
 def _line(event: Json, seconds: float) -> Text:
     subject, reason = event["involvedObject"], event["reason"]
     if subject["kind"] == "Pod":
-        node = event["message"].rpartition(" ")[2].rstrip(".")
+        node = event["message"].partition(" node ")[2].partition(".")[0]
         what = (f"evicted {subject['namespace']}/{subject['name']}", "yellow")
     else:
         node = subject["name"]

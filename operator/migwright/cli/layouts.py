@@ -23,6 +23,9 @@ FileArgument = Annotated[
         help="A MigLayout, a mig-parted config or a ConfigMap with one; - is standard input.",
     ),
 ]
+StrategyOption = Annotated[
+    Strategy, typer.Option(case_sensitive=False, help="The device plugin's MIG strategy.")
+]
 ConfigOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which layout, if the file holds several.")
 ]
@@ -36,9 +39,7 @@ def validate(
         list[str] | None,
         typer.Option(metavar="MODEL[=COUNT]", help="The node's GPUs, in order. Repeatable."),
     ] = None,
-    strategy: Annotated[
-        Strategy, typer.Option(case_sensitive=False, help="The device plugin's MIG strategy.")
-    ] = Strategy.MIXED,
+    strategy: StrategyOption = Strategy.MIXED,
     output: OutputOption = Output.TEXT,
 ) -> None:
     """Check a layout, with no cluster.

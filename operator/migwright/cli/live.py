@@ -11,9 +11,8 @@ from migwright.api.miglayout import Policy
 from migwright.api.settings import Settings
 from migwright.cli.common import fail, failing_on
 from migwright.controller.fleet import Fleet
-from migwright.documents import did_you_mean
 from migwright.hardware.node_file import GpuNode
-from migwright.kube import client, objects
+from migwright.kube import client
 from migwright.layout.files import NamedLayout
 from migwright.layout.rules import Problem
 from migwright.lifecycle import holders, readings
@@ -33,6 +32,7 @@ async def connected(kubeconfig: Path | None, context: str | None) -> AsyncIterat
 
 async def read_fleet(api: client.Api) -> Fleet:
     fleet = Fleet(Settings(), lambda _: None)
+    await fleet.discover(api)
     for mirror in fleet.mirrors:
         await mirror.resync(api)
     return fleet
@@ -44,7 +44,7 @@ async def selected_nodes(
     """The nodes that would get this layout. One that only a label selects is planned on all."""
     async with connected(kubeconfig, context) as api:
         fleet = await read_fleet(api)
-    nodes = sorted(fleet.gpu_nodes(), key=lambda node: node.name)
+    nodes = sorted((n for n in fleet.gpu_nodes() if not n.opted_out), key=lambda node: node.name)
     chosen = [
         node
         for node in nodes
@@ -55,27 +55,11 @@ async def selected_nodes(
     return [_gpu_node(fleet, name, named.policy or Policy()) for name in names]
 
 
-async def retry(target: str, kubeconfig: Path | None, context: str | None) -> list[str]:
-    async with connected(kubeconfig, context) as api:
-        layouts = {
-            client.key_of(body): objects.mig_node(body).summary.layout
-            async for body in api.each(client.MIG_NODES)
-        }
-        names = [target] if target in layouts else [n for n in layouts if layouts[n] == target]
-        if not names:
-            hint = did_you_mean(target, filter(None, (*layouts, *layouts.values())))
-            fail(f"no MIG node is named {target} or has that layout.{hint}")
-        patch = {"metadata": {"annotations": {labels.RETRY: datetime.now(UTC).isoformat()}}}
-        for name in names:
-            await api.patch(client.MIG_NODES, name, patch)
-    return names
-
-
 def _gpu_node(fleet: Fleet, name: str, policy: Policy) -> GpuNode | tuple[str, Problem]:
     if name not in fleet.mig_nodes.items:
         message = f"Node {name} has no MigNode yet. Check that the controller runs."
         return name, Problem(reason=Reason.AGENT_UNAVAILABLE.value, message=message)
-    seen = fleet.observe(name)
+    seen = fleet.observe(name, datetime.now(UTC))
     report = readings.current_report(seen)
     if isinstance(report, Verdict):
         return name, Problem(reason=str(report.reason), message=report.message)

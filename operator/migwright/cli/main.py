@@ -1,9 +1,12 @@
 """The `migwright` command, which is also `kubectl mig`."""
 
+import sys
+from pathlib import Path
+
 import typer
 
 from migwright import __version__
-from migwright.cli import cluster, layouts, node, processes, profiles, sandbox
+from migwright.cli import cluster, layouts, migration, node, processes, profiles, sandbox
 from migwright.cli.common import group
 
 app = group("Change NVIDIA MIG layouts while the other pods keep running.")
@@ -24,7 +27,7 @@ def _options(
     pass
 
 
-for commands in (layouts.app, node.app, cluster.app):
+for commands in (layouts.app, node.app, cluster.app, migration.app):
     app.add_typer(commands)
 app.add_typer(profiles.app, name="profiles")
 app.add_typer(sandbox.demo_app)
@@ -33,4 +36,6 @@ app.add_typer(processes.app)
 
 
 def main() -> None:
-    app()
+    # Scripts and host units that call nvidia-mig-parted work through a link of that name.
+    as_parted = Path(sys.argv[0]).name == "nvidia-mig-parted"
+    app(["parted"] * as_parted + sys.argv[1:])

@@ -18,6 +18,9 @@ class Level(enum.StrEnum):
     ERROR = "error"
 
 
+ListenOption = Annotated[
+    str, typer.Option(envvar="MIGWRIGHT_LISTEN", metavar="[HOST]:PORT", help="For probes.")
+]
 LevelOption = Annotated[Level, typer.Option(case_sensitive=False)]
 
 
@@ -26,6 +29,7 @@ def controller(
     settings: Annotated[
         str, typer.Option(envvar="MIGWRIGHT_SETTINGS", help="JSON, which the chart writes.")
     ] = "{}",
+    listen: ListenOption = "",
     log_level: LevelOption = Level.INFO,
 ) -> None:
     """Run the controller. The chart does this."""
@@ -35,12 +39,13 @@ def controller(
     from migwright.api.settings import Settings
     from migwright.controller import main
     from migwright.kube.client import ApiError
+    from migwright.kube.election import LeadershipLost
 
     with failing_on(documents.InputError, status=WRONG_USE, file="settings"):
         parsed = documents.parse(Settings, documents.load_one(settings))
     logs.configure(log_level)
-    with failing_on(ApiError):
-        asyncio.run(main.run(parsed))
+    with failing_on(ApiError, LeadershipLost):
+        asyncio.run(main.run(parsed, listen))
 
 
 @app.command()
@@ -49,23 +54,16 @@ def agent(
     kubelet_socket: Annotated[Path, typer.Option(envvar="MIGWRIGHT_KUBELET_SOCKET")] = Path(
         "/var/lib/kubelet/pod-resources/kubelet.sock"
     ),
-    reboot_command: Annotated[
-        str, typer.Option(envvar="MIGWRIGHT_REBOOT_COMMAND", help="A JSON list.")
-    ] = '["systemctl", "reboot"]',
+    listen: ListenOption = "",
     log_level: LevelOption = Level.INFO,
 ) -> None:
     """Run a node's agent. The chart does this."""
     import asyncio
 
-    import pydantic
-
     from migwright import documents, logs
     from migwright.agent import main
     from migwright.kube.client import ApiError
 
-    with failing_on(documents.InputError, status=WRONG_USE, file="--reboot-command"):
-        words = pydantic.RootModel[Annotated[list[str], pydantic.Field(min_length=1)]]
-        command = documents.parse(words, documents.load_one(reboot_command)).root
     logs.configure(log_level)
     with failing_on(ApiError, documents.InputError):
-        asyncio.run(main.run(node, kubelet_socket, command))
+        asyncio.run(main.run(node, kubelet_socket, listen))

@@ -6,7 +6,7 @@ import structlog
 
 from migwright.api import labels
 from migwright.api.conditions import Phase, Verdict
-from migwright.documents import Json
+from migwright.documents import Json, some_of
 from migwright.kube.client import EVENTS, Api, ApiError
 from migwright.lifecycle.observed import Pod
 
@@ -23,7 +23,7 @@ async def announce(
     await _post(api, subject, type_, verdict.reason, verdict.message, now)
 
 
-async def announce_eviction(api: Api, pod: Pod, now: datetime) -> None:
+async def announce_eviction(api: Api, pod: Pod, now: datetime, *, homeless: bool) -> None:
     namespace, _, name = pod.name.partition("/")
     subject = {
         "apiVersion": "v1",
@@ -33,7 +33,11 @@ async def announce_eviction(api: Api, pod: Pod, now: datetime) -> None:
         "uid": pod.uid,
     }
     message = f"Evicted to change the MIG layout of node {pod.node}."
-    await _post(api, subject, "Normal", "EvictedForMigChange", message, now)
+    if homeless:
+        message += f" No node has a free {some_of(pod.requests)} for it afterwards."
+    await _post(
+        api, subject, "Warning" if homeless else "Normal", "EvictedForMigChange", message, now
+    )
 
 
 async def _post(

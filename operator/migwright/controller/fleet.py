@@ -2,23 +2,27 @@
 
 import dataclasses
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
 
 from migwright.api import labels
 from migwright.api.conditions import Reason, Verdict
+from migwright.api.mignode import Change
 from migwright.api.settings import Settings
 from migwright.documents import InputError, Json
-from migwright.kube import client, objects
+from migwright.kube import client, dra, objects
 from migwright.kube.objects import MigLayout, MigNode
 from migwright.kube.watching import Mirror
 from migwright.layout.files import from_config_map
 from migwright.layout.rules import Layout
-from migwright.lifecycle.observed import Node, Observed, Pod, Role
+from migwright.lifecycle import capacity
+from migwright.lifecycle.observed import Claim, Node, Observed, Pod, ResourceSlice, Role
+from migwright.lifecycle.rollout import Cost, Ledger, Standing, Turn, stored_standing
 from migwright.lifecycle.sources import Library, Source
 
-_HELD_BY_BUDGETS = (Reason.EVICTION_BLOCKED, Reason.DRAIN_TIMEOUT)
+OnNode = TypeVar("OnNode", Pod, Claim, ResourceSlice)
 
 
 class Task(NamedTuple):
@@ -30,45 +34,60 @@ class Fleet:
     def __init__(self, settings: Settings, wake: Callable[[Task], None]) -> None:
         self.settings, self._wake = settings, wake
         self.library = Library(labelled=settings.labelled)
-        self.claiming: dict[str, str] = {}
-        """The budget of each node whose claim we have sent, but not yet seen stored or refused."""
-        self._changing: dict[str, str] = {}
+        self._ledger = Ledger(settings.max_changing_nodes)
+        self._claiming: dict[str, Change] = {}
+        self._planned: dict[str, tuple[str | None, Cost | None]] = {}
         self._sources: dict[str, Source | None] = {}
-        self._pods_by_node: defaultdict[str, set[str]] = defaultdict(set)
+        self._free: dict[str, Counter[str]] = {}
+        self._on_node: defaultdict[tuple[type, str], dict[str, Any]] = defaultdict(dict)
 
         pod = functools.partial(objects.pod, settings=settings)
+        intolerant = functools.partial(objects.is_kept_off_new_nodes, settings=settings)
         self.nodes = Mirror(client.NODES, objects.node, self._node_changed)
         self.mig_nodes = Mirror(client.MIG_NODES, objects.mig_node, self._mig_node_changed)
         self.layouts = Mirror(client.MIG_LAYOUTS, objects.mig_layout, self._layout_changed)
-        self.pods = Mirror(client.PODS, pod, self._pod_changed, "spec.nodeName!=")
+        self.pods = Mirror(client.PODS, pod, self._moved, "spec.nodeName!=")
         self.budgets = Mirror(
-            client.DISRUPTION_BUDGETS,
-            objects.disruption_budget,
-            lambda *_: self._wake_those_saying(*_HELD_BY_BUDGETS),
+            client.DISRUPTION_BUDGETS, objects.disruption_budget, self._budget_changed
         )
+        self.daemon_sets = Mirror(client.DAEMON_SETS, intolerant, self._daemon_set_changed)
         self.mirrors: list[Mirror[Any]] = [
-            self.nodes,
-            self.mig_nodes,
-            self.layouts,
-            self.pods,
-            self.budgets,
+            *(self.nodes, self.mig_nodes, self.layouts, self.pods, self.budgets, self.daemon_sets)
         ]
         if ref := settings.config_map:
             fields = f"metadata.namespace={ref.namespace},metadata.name={ref.name}"
-            data = Mirror(client.CONFIG_MAPS, _only_data, self._config_changed, fields)
-            self.mirrors.append(data)
+            self.mirrors.append(Mirror(client.CONFIG_MAPS, _data, self._config_changed, fields))
 
-    def pods_on(self, name: str) -> list[Pod]:
-        return [self.pods.items[key] for key in sorted(self._pods_by_node.get(name, ()))]
+    async def discover(self, api: client.Api) -> None:
+        """Add the kinds that not every cluster serves."""
+        if version := await dra.served_version(api):
+            self.watch_dra(version)
+
+    def watch_dra(self, version: str) -> None:
+        slices = client.Kind(dra.GROUP, version, "resourceslices")
+        claims = client.Kind(dra.GROUP, version, "resourceclaims")
+        self.mirrors += [
+            Mirror(slices, dra.resource_slice, self._moved, f"spec.driver={dra.DRIVER}"),
+            Mirror(claims, dra.claim, self._moved),
+        ]
+
+    def on(self, name: str, kind: type[OnNode]) -> tuple[OnNode, ...]:
+        found = self._on_node.get((kind, name), {})
+        return tuple(found[key] for key in sorted(found))
 
     def has_gpus(self, node: Node) -> bool:
         """A selector may also match nodes that are none of our business."""
         return (
             node.name in self.mig_nodes.items
+            or labels.UNDO in node.annotations
             or node.config_label is not None
             or node.labels.get(labels.MIG_CAPABLE) == "true"
-            or any(pod.role is Role.AGENT for pod in self.pods_on(node.name))
+            or node.has_taint(self.settings.startup_taint)
+            or any(pod.role is Role.AGENT for pod in self.on(node.name, Pod))
         )
+
+    def gpu_nodes(self) -> Iterable[Node]:
+        return filter(self.has_gpus, self.nodes.items.values())
 
     def source(self, name: str) -> Source | None:
         if name not in self._sources:
@@ -77,9 +96,6 @@ class Fleet:
             self._sources[name] = self.library.source(self.nodes.items[name].labels, before)
         return self._sources[name]
 
-    def gpu_nodes(self) -> Iterable[Node]:
-        return filter(self.has_gpus, self.nodes.items.values())
-
     def verdict(self, name: str) -> Verdict | None:
         """What the node's status says, unless it was said of an earlier source."""
         mig_node, source = self.mig_nodes.items.get(name), self.source(name)
@@ -87,67 +103,126 @@ class Fleet:
             return None
         return mig_node.summary.verdict
 
-    def observe(self, name: str) -> Observed:
-        mig_node = self.mig_nodes.items[name]
+    def observe(self, name: str, now: datetime) -> Observed:
+        node, mig_node = self.nodes.items[name], self.mig_nodes.items[name]
+        is_new = node.has_taint(self.settings.startup_taint)
         return Observed(
-            node=self.nodes.items[name],
+            at=now,
+            node=node,
             record=mig_node.record,
             report=mig_node.report,
             source=self.source(name),
-            pods=tuple(self.pods_on(name)),
+            pods=self.on(name, Pod),
+            claims=self.on(name, Claim),
+            slices=self.on(name, ResourceSlice),
             settings=self.settings,
             retry=mig_node.retry,
+            paused=mig_node.paused,
             shown=self.verdict(name),
-            budget_is_free=self._budget_is_free(name),
             disruption_budgets=tuple(self.budgets.items.values()),
+            intolerant_daemon_sets=tuple(
+                k for k, v in self.daemon_sets.items.items() if is_new and v
+            ),
         )
 
-    def _budget_is_free(self, name: str) -> bool:
-        source = self.source(name)
-        if source is None:
-            return False
-        budget, rollout = source.ref.budget, source.policy.rollout
-        holding = (self._changing | self.claiming).items()
-        taken = sum(node != name and held == budget for node, held in holding)
-        if taken < rollout.allowed(0):  # Spares counting the nodes.
-            return True
-        sources = (self.source(node.name) for node in self.gpu_nodes())
-        return taken < rollout.allowed(sum(bool(s and s.ref.budget == budget) for s in sources))
+    def room_beside(self, name: str | None) -> Counter[str]:
+        """The GPU resources that are free on all nodes but this one."""
+        room: Counter[str] = Counter()
+        for other, node in self.nodes.items.items():
+            if other not in self._free:
+                self._free[other] = capacity.free_on(node, self.on(other, Pod))
+            if other != name and self._free[other]:
+                room.update(self._free[other])
+        return room
 
-    def release_claim(self, name: str) -> None:
-        if self.claiming.pop(name, None) and name not in self._changing:
-            self._wake_those_saying(Reason.WAITING_FOR_BUDGET)
+    def note_plan(self, name: str, cost: Cost | None) -> None:
+        """The node has been looked at, and either waits for its turn at a cost or does not."""
+        if name in self.nodes.items:
+            source = self.source(name)
+            self._planned[name] = source.digest if source else None, cost
+            self._recount(name)
+
+    def turn(self, name: str, cost: Cost) -> Turn:
+        self.note_plan(name, cost)
+        turn = self._ledger.turn(name)
+        return turn if turn.reason else Turn(room=self.room_beside(name))
+
+    def is_claiming(self, name: str) -> bool:
+        return name in self._claiming
+
+    def claim(self, name: str, change: Change | None) -> None:
+        """Count a change from before it is sent until it has been read back, stored or not."""
+        self._claiming.pop(name, None)
+        if change:
+            self._claiming[name] = change
+        self._recount(name)
 
     def _recount(self, name: str) -> None:
-        """A place in the budget lasts from the stored claim until our cordon is off."""
         node, mig_node = self.nodes.items.get(name), self.mig_nodes.items.get(name)
-        if node and mig_node and mig_node.record.change:
-            self._changing[name] = mig_node.record.change.source.budget
-        elif name in self._changing and not (node and labels.UNDO in node.annotations):
-            del self._changing[name]
-            self._wake_those_saying(Reason.WAITING_FOR_BUDGET)
+        standing = self._standing(node, mig_node) if node and mig_node else None
+        if standing is None:
+            self._planned.pop(name, None)
+        for waiting in self._ledger.put(name, standing):
+            self._wake(Task(client.MIG_NODES, waiting))
+
+    def _standing(self, node: Node, mig_node: MigNode) -> Standing:
+        source, record = self.source(node.name), mig_node.record
+        digest = source.digest if source else None
+        if record.change is None and node.name in self._claiming:
+            record = record.but(change=self._claiming[node.name])
+        stored = stored_standing(record, digest)
+        holds = stored.holds
+        if record.change is None and labels.UNDO in node.annotations:  # Our cordon is still on.
+            holds = self._ledger.standings.get(node.name, Standing()).holds
+        planned_for, cost = self._planned.get(node.name, ("", None))
+        return dataclasses.replace(
+            stored,
+            budget=source.ref.budget if source else None,
+            digest=digest,
+            rollout=source.policy.rollout if source else None,
+            holds=holds,
+            planned=planned_for == digest or record.change is not None,
+            cost=cost if planned_for == digest and record.change is None else None,
+        )
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
-        self._recount(name)
-        self._wake(Task(client.MIG_NODES, name))
+        self._free.pop(name, None)
         if not (old and new and old.labels == new.labels):
             self._sources.pop(name, None)
             self._wake_layouts()
+        self._recount(name)
+        self._wake(Task(client.MIG_NODES, name))
 
     def _mig_node_changed(self, name: str, old: MigNode | None, new: MigNode | None) -> None:
-        self._recount(name)
-        self._sources.pop(name, None)
-        self._wake(Task(client.MIG_NODES, name))
+        if not (old and new and old.record.labelled == new.record.labelled):
+            self._sources.pop(name, None)
         if not (old and new and old.summary == new.summary):
             self._wake_layouts()
+        self._recount(name)
+        self._wake(Task(client.MIG_NODES, name))
 
-    def _pod_changed(self, key: str, old: Pod | None, new: Pod | None) -> None:
+    def _moved(self, key: str, old: OnNode | None, new: OnNode | None) -> None:
         if old:
-            self._pods_by_node[old.node].discard(key)
-            self._wake(Task(client.MIG_NODES, old.node))
+            self._on_node[type(old), old.node].pop(key, None)
         if new:
-            self._pods_by_node[new.node].add(key)
-            self._wake(Task(client.MIG_NODES, new.node))
+            self._on_node[type(new), new.node][key] = new
+        for name in {each.node for each in (old, new) if each}:
+            self._free.pop(name, None)
+            self._wake(Task(client.MIG_NODES, name))
+
+    def _budget_changed(self, *_: object) -> None:
+        for name, mig_node in self.mig_nodes.items.items():
+            conditions = mig_node.summary.conditions
+            if conditions and conditions[0].reason in (
+                Reason.EVICTION_BLOCKED,
+                Reason.DRAIN_TIMEOUT,
+            ):
+                self._wake(Task(client.MIG_NODES, name))
+
+    def _daemon_set_changed(self, *_: object) -> None:
+        for node in self.nodes.items.values():
+            if node.has_taint(self.settings.startup_taint):
+                self._wake(Task(client.MIG_NODES, node.name))
 
     def _layout_changed(self, name: str, old: MigLayout | None, new: MigLayout | None) -> None:
         self._wake(Task(client.MIG_LAYOUTS, name))
@@ -167,6 +242,7 @@ class Fleet:
         self.library = dataclasses.replace(self.library, **changes)
         self._sources.clear()
         for name in self.mig_nodes.items:
+            self._recount(name)
             self._wake(Task(client.MIG_NODES, name))
         self._wake_layouts()
 
@@ -174,11 +250,6 @@ class Fleet:
         for name in self.layouts.items:
             self._wake(Task(client.MIG_LAYOUTS, name))
 
-    def _wake_those_saying(self, *reasons: str) -> None:
-        for name, mig_node in self.mig_nodes.items.items():
-            if (verdict := mig_node.summary.verdict) and verdict.reason in reasons:
-                self._wake(Task(client.MIG_NODES, name))
 
-
-def _only_data(body: Json) -> Json:
+def _data(body: Json) -> Json:
     return {"data": body.get("data", {})}

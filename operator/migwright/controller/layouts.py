@@ -29,7 +29,7 @@ class LayoutReconciler:
             source = fleet.source(node.name)
             if source and (source.ref == ref or name in source.rivals):
                 verdicts[node.name] = fleet.verdict(node.name)
-            elif selector and selector.matches(node.labels):
+            elif source and selector and selector.matches(node.labels):
                 outranked.append(node.name)
         old = layout.status
         status = layout_status(

@@ -1,6 +1,8 @@
 """Runs the controller."""
 
 import functools
+import socket
+import uuid
 from datetime import UTC, datetime
 
 import structlog
@@ -10,25 +12,38 @@ from migwright.controller.fleet import Fleet, Task
 from migwright.controller.layouts import LayoutReconciler
 from migwright.controller.nodes import NodeReconciler
 from migwright.controller.queue import WorkQueue
-from migwright.kube import client, watching
+from migwright.kube import client, probes, watching
+from migwright.kube.election import Elector
 
 WORKERS = 16
 
 log = structlog.get_logger(__name__)
 
 
-async def run(settings: Settings) -> None:
+async def run(settings: Settings, address: str) -> None:
     queue = WorkQueue[Task]()
     fleet = Fleet(settings, queue.add)
     clock = functools.partial(datetime.now, UTC)
-    async with client.connect("migwright-controller") as api:
+    async with (
+        probes.serving(address, lambda: watching.ailment(fleet.mirrors)),
+        client.connect("migwright-controller") as api,
+    ):
+        await fleet.discover(api)
         reconcilers: dict[client.Kind, NodeReconciler | LayoutReconciler] = {
             client.MIG_NODES: NodeReconciler(api, fleet, clock),
             client.MIG_LAYOUTS: LayoutReconciler(api, fleet, clock),
         }
 
         async def serve() -> None:
+            # The budget is counted from these, so they must show the last leader's last claim.
+            await fleet.mig_nodes.resync(api)
             log.info("controller started", nodes=len(fleet.nodes.items))
             await queue.serve(lambda t: reconcilers[t.kind].reconcile(t.name), workers=WORKERS)
 
-        await watching.run(api, fleet.mirrors, serve)
+        elector = Elector(
+            api,
+            key=f"{settings.namespace or 'default'}/migwright",
+            identity=f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}",
+            lease_seconds=settings.lease_seconds,
+        )
+        await watching.run(api, fleet.mirrors, lambda: elector.lead(serve))

@@ -12,14 +12,15 @@ from migwright.controller import events
 from migwright.controller.fleet import Fleet
 from migwright.documents import Json
 from migwright.hardware.inventory import count_devices, describe_counts
-from migwright.kube.client import MIG_NODES, NODES, Api
+from migwright.kube.client import MIG_NODES, NODES, Api, ApiError
+from migwright.lifecycle import marks
 from migwright.lifecycle.machine import next_step
-from migwright.lifecycle.marks import marks_patch
-from migwright.lifecycle.observed import Node, Observed
-from migwright.lifecycle.steps import Evict, Hold, Store
+from migwright.lifecycle.observed import Node, Observed, Pod
+from migwright.lifecycle.rollout import Turn
+from migwright.lifecycle.steps import AskTurn, Evict, Hold, Store
 
 AT_ONCE = 0.0
-_NO_NEWS = (Reason.PLANNING, Reason.UNMANAGED)
+_NO_NEWS = (Reason.PLANNING, Reason.UNMANAGED, Reason.WAITING_FOR_BUDGET, Reason.ROLLOUT_HALTED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,48 +31,62 @@ class NodeReconciler:
 
     async def reconcile(self, name: str) -> float | None:
         """Take one step, and return the seconds after which to come back unprompted."""
-        fleet = self.fleet
-        await self._refresh_if_at_stake(name)
-        node, mig_node = fleet.nodes.items.get(name), fleet.mig_nodes.items.get(name)
-        if node is None or not (fleet.has_gpus(node) or labels.UNDO in node.annotations):
-            return None  # The garbage collector takes the MigNode of a deleted node.
-        if mig_node is None:
-            await self._create(node)
-            return AT_ONCE
-        if mig_node.owner_uid not in (None, node.uid):
-            return None  # It belongs to an earlier node of this name, and is about to go.
-        if patch := marks_patch(node, mig_node.record.change):
-            await self._patch_node(name, patch)
-            return AT_ONCE
+        try:
+            await self._refresh_if_at_stake(name)
+            node, mig_node = self.fleet.nodes.items.get(name), self.fleet.mig_nodes.items.get(name)
+            if node is None or not self.fleet.has_gpus(node):
+                return None  # The garbage collector takes the MigNode of a deleted node.
+            if mig_node is None:
+                await self._create(node)
+                return AT_ONCE
+            if mig_node.owner_uid not in (None, node.uid):
+                # It belongs to an earlier node of this name, and is about to go.
+                self.fleet.note_plan(name, None)
+                return None
+            return await self._step(name)
+        except Exception as error:
+            if not (isinstance(error, ApiError) and error.status == 409):
+                self.fleet.note_plan(name, None)  # The other nodes must not wait for this one.
+            raise
 
+    async def _step(self, name: str) -> float | None:
+        fleet = self.fleet
         refusals: dict[str, str] = {}
+        turn: Turn | None = None
         while name in fleet.nodes.items and name in fleet.mig_nodes.items:
-            seen = dataclasses.replace(fleet.observe(name), refusals=refusals)
-            if marks_patch(seen.node, seen.record.change):
-                break  # Someone uncordoned it while we were evicting.
-            match next_step(seen, self.clock()):
+            seen = dataclasses.replace(
+                fleet.observe(name, self.clock()), refusals=refusals, turn=turn
+            )
+            if patch := marks.wanted_patch(seen):
+                await self._patch_node(name, patch)
+                break
+            match next_step(seen):
                 case Store(record):
                     await self._store(name, record)
                     break
                 case Evict() as step:
-                    refusals |= await self._evict(step)
+                    refusals, turn = refusals | await self._evict(step, seen), None
+                case AskTurn(cost):
+                    turn = fleet.turn(name, cost)
                 case Hold(verdict, wake_at):
+                    if turn is None and verdict.reason != Reason.PLANNING:
+                        fleet.note_plan(name, None)
                     await self._show(seen, verdict)
-                    return (wake_at - self.clock()).total_seconds() if wake_at else None
+                    return max(0.01, (wake_at - self.clock()).total_seconds()) if wake_at else None
         return AT_ONCE
 
     async def _refresh_if_at_stake(self, name: str) -> None:
         """A cache is good enough to find that there is nothing to do, but not to act on."""
         fleet = self.fleet
         mig_node = fleet.mig_nodes.items.get(name)
-        if name in fleet.claiming or (mig_node and mig_node.record.change):
-            known = [pod.name for pod in fleet.pods_on(name)]
+        if fleet.is_claiming(name) or (mig_node and mig_node.record.change):
+            known = [pod.name for pod in fleet.on(name, Pod)]
             await asyncio.gather(
                 fleet.nodes.refresh(self.api, name),
                 fleet.mig_nodes.refresh(self.api, name),
                 fleet.pods.relist(self.api, f"spec.nodeName={name}", known),
             )
-            fleet.release_claim(name)
+            fleet.claim(name, None)
 
     async def _create(self, node: Node) -> None:
         owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
@@ -85,20 +100,22 @@ class NodeReconciler:
 
     async def _store(self, name: str, record: MigNodeSpec) -> None:
         mirror = self.fleet.mig_nodes
-        if record.change:  # Counted from now, so that no other node takes the place meanwhile.
-            self.fleet.claiming[name] = record.change.source.budget
+        self.fleet.claim(name, record.change)
         version = str(mirror.versions[name])
         mirror.put(
             await self.api.put_field(MIG_NODES, name, "/spec", record.to_json(), version=version)
         )
 
-    async def _evict(self, step: Evict) -> dict[str, str]:
+    async def _evict(self, step: Evict, seen: Observed) -> dict[str, str]:
         answers = await asyncio.gather(
             *(self.api.evict(pod.name, pod.uid, dry_run=step.dry_run) for pod in step.pods)
         )
+        homeless = seen.record.change.homeless if seen.record.change else ()
         for pod, refusal in zip(step.pods, answers, strict=True):
-            if not (step.dry_run or refusal or pod.is_client):
-                await events.announce_eviction(self.api, pod, self.clock())
+            if not (step.dry_run or refusal or pod.survives_drain):
+                await events.announce_eviction(
+                    self.api, pod, seen.at, homeless=pod.name in homeless
+                )
         return {pod.uid: answer for pod, answer in zip(step.pods, answers, strict=True)}
 
     async def _show(self, seen: Observed, verdict: Verdict) -> None:
@@ -106,10 +123,8 @@ class NodeReconciler:
         mig_node = self.fleet.mig_nodes.items[name]
         old, now = mig_node.summary, self.clock()
 
-        # On a node that never had a layout from us, the label is someone else's.
-        state = verdict.config_state if source or seen.record.change else None
-        if (state or old.layout) and state != seen.node.labels.get(labels.CONFIG_STATE):
-            await self._patch_node(name, {"metadata": {"labels": {labels.CONFIG_STATE: state}}})
+        if patch := marks.verdict_patch(seen, verdict, had_layout=old.layout is not None):
+            await self._patch_node(name, patch)
 
         def summary(generation: int) -> Summary:
             return Summary(

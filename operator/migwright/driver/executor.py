@@ -3,39 +3,71 @@
 The steps are worked out from what is there, so an order that was cut short is simply run again.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import tenacity
 
 from migwright.api.orders import GpuOrder, Outcome
 from migwright.documents import some_of
+from migwright.driver import device_nodes, users
 from migwright.driver.gpus import Driver, InUseError
 from migwright.driver.host import DriverError
+from migwright.driver.systemd import Systemd
 from migwright.hardware.inventory import Gpu
 from migwright.planning.planner import GpuPlan
 
 
 def execute(
-    driver: Driver, orders: Sequence[GpuOrder], allocated: Collection[str]
+    driver: Driver, orders: Sequence[GpuOrder], allocated: Collection[str], *, reset: bool = True
 ) -> tuple[Outcome, str]:
-    """Carry out the orders. `allocated` has the UUIDs of the devices that pods were given."""
+    """Carry out the orders. `allocated` has the UUIDs of the devices that pods were given.
+
+    With Done, the message says what went wrong on the host around a change that itself worked.
+    """
+    systemd = Systemd(driver.host)
     try:
-        plans = _plans(driver, orders)
-        for plan, order in zip(plans, orders, strict=True):
-            if objection := _objection(plan, order, allocated):
-                return Outcome.REFUSED, objection
-        _destroy(driver, plans)
-        if any(map(_mode_differs, plans)):
-            plans, said = _switch_modes(driver, plans, orders)
-            if stuck := [plan for plan in plans if _mode_differs(plan)]:
-                pending = all(plan.gpu.mig_pending == plan.target.mig_enabled for plan in stuck)
-                message = f"{some_of(str(p.gpu) for p in stuck)} did not switch MIG mode: {said}"
-                return Outcome.MODE_PENDING if pending else Outcome.FAILED, message
-        driver.create((plan.gpu, each) for plan in plans for each in plan.create)
-        _check(driver, orders)
+        outcome, message = _converge(driver, systemd, orders, allocated, reset)
     except DriverError as error:
-        text = str(error)
-        return Outcome.FAILED, f"{text[0].upper()}{text[1:]}."
+        outcome, message = Outcome.FAILED, _sentence(error)
+    notes = [message, complaint_of(systemd.restore_clients)]
+    if outcome is Outcome.DONE:
+        notes.append(complaint_of(lambda: device_nodes.refresh(driver.host)))
+    return outcome, " ".join(filter(None, notes))
+
+
+def complaint_of(chore: Callable[[], None]) -> str:
+    try:
+        chore()
+    except DriverError as error:
+        return f"On the host, {str(error).rstrip('.')}."
+    return ""
+
+
+def _converge(
+    driver: Driver,
+    systemd: Systemd,
+    orders: Sequence[GpuOrder],
+    allocated: Collection[str],
+    reset: bool,
+) -> tuple[Outcome, str]:
+    plans = _plans(driver, orders)
+    for plan, order in zip(plans, orders, strict=True):
+        if objection := _objection(plan, order, allocated):
+            return Outcome.REFUSED, objection
+    if any(plan.switches_mode for plan in plans):  # Any client at all would block that.
+        while systemd.stop_next_client():
+            pass
+    _despite_clients(driver, systemd, plans, _destroy)
+    if any(map(_mode_differs, plans)):
+        plans, said = _switch_modes(driver, plans, orders, reset)
+        if stuck := [plan for plan in plans if _mode_differs(plan)]:
+            gpus = [plan.gpu for plan in stuck]
+            pending = all(plan.gpu.mig_pending == plan.target.mig_enabled for plan in stuck)
+            message = f"{some_of(map(str, gpus))} did not switch MIG mode: {said}"
+            message = f"{message} {users.suspects(driver.host, gpus)}".strip()
+            return Outcome.MODE_PENDING if pending else Outcome.FAILED, message
+    _despite_clients(driver, systemd, plans, _create)
+    _check(driver, orders)
     return Outcome.DONE, ""
 
 
@@ -50,30 +82,47 @@ def _objection(plan: GpuPlan, order: GpuOrder, allocated: Collection[str]) -> st
     """Look once more just before destroying: the driver would not protect an idle pod."""
     gpu = plan.gpu
     if gpu.state != plan.target and (gpu.processes or gpu.uuid in allocated):
-        return f"{gpu} is in use."
-    permitted = {(each.profile, each.start) for each in order.may_destroy}
+        return f"{gpu} is in use by {some_of(map(str, gpu.processes)) or 'a pod'}."
+    # One that stands where a target does, but differs from it, was left half made.
+    permitted = {(each.profile, each.start) for each in (*order.may_destroy, *plan.create)}
     for instance in (each for each in gpu.instances if each.placement in plan.destroy):
         placed = instance.placement
         if instance.processes or any(uuid in allocated for uuid in instance.uuids):
-            return f"The {placed} on {gpu} is in use."
-        # One that stands where a target does, but differs from it, was left half made.
-        half_made = any(
-            (each.profile, each.start) == (placed.profile, placed.start) for each in plan.create
-        )
-        if (placed.profile, placed.start) not in permitted and not half_made:
+            user = some_of(map(str, instance.processes)) or "a pod"
+            return f"The {placed} on {gpu} is in use by {user}."
+        if (placed.profile, placed.start) not in permitted:
             return f"{gpu} has a {placed}, which the plan did not know of."
     return ""
 
 
-@tenacity.retry(
-    # A monitor can keep a handle for a moment after the last process has gone.
-    retry=tenacity.retry_if_exception_type(InUseError),
-    stop=tenacity.stop_after_attempt(3),
-    wait=tenacity.wait_exponential(multiplier=0.25),
-    reraise=True,
-)
 def _destroy(driver: Driver, plans: Sequence[GpuPlan]) -> None:
     driver.destroy((plan.gpu, each) for plan in plans for each in plan.destroy)
+
+
+def _create(driver: Driver, plans: Sequence[GpuPlan]) -> None:
+    driver.create((plan.gpu, each) for plan in plans for each in plan.create)
+
+
+def _despite_clients(
+    driver: Driver,
+    systemd: Systemd,
+    plans: Sequence[GpuPlan],
+    act: Callable[[Driver, Sequence[GpuPlan]], None],
+) -> None:
+    """A monitor can hold an instance with no process listed: wait a little, then stop one."""
+    patiently = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(InUseError),
+        stop=tenacity.stop_after_attempt(3),
+        wait=tenacity.wait_exponential(multiplier=0.1),
+        reraise=True,
+    )
+    while True:
+        try:
+            return patiently(act, driver, plans)
+        except InUseError as error:
+            if not systemd.stop_next_client():
+                held_by = users.suspects(driver.host, (p.gpu for p in plans if p.changes))
+                raise DriverError(f"{error}. {held_by}") from None
 
 
 def _mode_differs(plan: GpuPlan) -> bool:
@@ -81,7 +130,7 @@ def _mode_differs(plan: GpuPlan) -> bool:
 
 
 def _switch_modes(
-    driver: Driver, plans: list[GpuPlan], orders: Sequence[GpuOrder]
+    driver: Driver, plans: list[GpuPlan], orders: Sequence[GpuOrder], reset: bool
 ) -> tuple[list[GpuPlan], str]:
     """Return the plans from there on, and the first thing that nvidia-smi complained of."""
     said = ""
@@ -89,13 +138,13 @@ def _switch_modes(
         if gpus := [p.gpu for p in plans if _mode_differs(p) and p.target.mig_enabled == enabled]:
             said += driver.request_mode(gpus, enabled=enabled)
     plans = _plans(driver, orders)
-    if gpus := [plan.gpu for plan in plans if _awaits_reset(plan.gpu)]:
+    gpus = [p.gpu for p in plans if p.switches_mode and _awaits_reset(p.gpu)]
+    if gpus and reset:
         said += driver.reset(gpus)
         plans = _plans(driver, orders)
-    complaints = (
-        line for line in said.splitlines() if not line.startswith(("Enabled", "Disabled"))
-    )
-    return plans, next(filter(None, complaints), "nvidia-smi reported success").rstrip(".") + "."
+    fine = ("Enabled", "Disabled", "All done")
+    complaints = (line for line in said.splitlines() if line and not line.startswith(fine))
+    return plans, next(complaints, "nvidia-smi reported success").rstrip(".") + "."
 
 
 def _awaits_reset(gpu: Gpu) -> bool:
@@ -108,3 +157,8 @@ def _check(driver: Driver, orders: Sequence[GpuOrder]) -> None:
         raise DriverError(f"the driver reported success, but {some_of(wrong)} did not change")
     if disagreement := driver.disagreement([plan.gpu for plan in plans]):
         raise DriverError(f"afterwards, {disagreement}")
+
+
+def _sentence(error: DriverError) -> str:
+    text = str(error).rstrip(". ")
+    return f"{text[0].upper()}{text[1:]}."

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from migwright.documents import Json
-from migwright.driver.host import DriverError, Host
+from migwright.driver import users
+from migwright.driver.host import DriverError, Host, check
 from migwright.hardware import listings
 from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.inventory import Gpu, Instance, Placement, Process
@@ -22,7 +23,7 @@ class InUseError(DriverError):
 
 class Reader:
     def __init__(self, host: Host, catalogue: Catalogue) -> None:
-        self._host, self._catalogue = host, catalogue
+        self.host, self._catalogue = host, catalogue
 
     def read(self) -> tuple[Gpu, ...]:
         try:
@@ -50,19 +51,17 @@ class Reader:
 
     def _nvidia_smi(self, *arguments: str) -> str:
         """Return what it printed. Neither that nor its exit status shows that anything happened."""
-        driver = self._host.find_driver()
-        done = self._host.run(
+        driver = self.host.find_driver()
+        done = self.host.run(
             [driver.nvidia_smi, *arguments], env={"LD_PRELOAD": str(driver.library)}
         )
         return done.stdout or done.stderr
 
     def _nvml(self, operation: str, *arguments: object) -> Any:
-        library = self._host.find_driver().library
+        library = self.host.find_driver().library
         command = [sys.executable, "-P", "-m", "migwright.driver.nvml", str(library), operation]
-        done = self._host.run(command, stdin=json.dumps(arguments))
-        if done.returncode:
-            last_words = done.stderr.strip().rpartition("\n")[2]
-            raise DriverError(f"NVML ended with status {done.returncode}: {last_words}")
+        done = self.host.run(command, stdin=json.dumps(arguments))
+        check(done, "NVML")
         answer = json.loads(done.stdout)
         if "error" in answer:
             raise (InUseError if answer["code"] == _IN_USE else DriverError)(answer["error"])
@@ -72,7 +71,7 @@ class Reader:
         def processes(instance_id: int | None) -> tuple[Process, ...]:
             ids = {each["id"] for each in read["instances"]}
             found = {
-                self._host.identify(each["pid"])
+                users.identify(self.host, each["pid"])
                 for each in read["processes"]
                 if instance_id == (each["instance"] if each["instance"] in ids else None)
             }

@@ -1,4 +1,4 @@
-"""The machine under the driver: where the driver is installed, processes, and the boot."""
+"""The machine under the driver: where the driver is installed, and how to run things there."""
 
 import dataclasses
 import os
@@ -8,7 +8,9 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from migwright.hardware.inventory import Process
+import pydantic
+
+from migwright import documents
 
 _LIBRARY_FOLDERS = (
     "",
@@ -17,7 +19,7 @@ _LIBRARY_FOLDERS = (
     "usr/lib",
 )
 _PROGRAM_FOLDERS = ("", "usr/bin", "usr/sbin", "bin", "sbin")
-_POD_CGROUP = re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
+_DRIVER_READY = "/run/nvidia/validations/driver-ready"
 _MOST_LINKS = 8
 
 
@@ -27,81 +29,131 @@ class DriverError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Installation:
+    root: str
+    """On the host. The other two are as this process sees them."""
     library: Path
     nvidia_smi: Path
+
+
+class HostSettings(documents.Frozen):
+    """The chart's values for the agent."""
+
+    driver_roots: tuple[str, ...] = ("/run/nvidia/driver", "/", "/home/kubernetes/bin/nvidia")
+    """Where a driver may be installed. A driver container's comes first."""
+    enter_host: tuple[str, ...] = ()
+    """Put before a host program, so that it runs with the host's files and libraries."""
+    host_clients: tuple[str, ...] = ()
+    """The systemd units that may be stopped while a change needs it."""
+    reboot_command: tuple[str, ...] = pydantic.Field(("systemctl", "reboot"), min_length=1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Host:
     root: Path = Path("/")
     """Where the host's file system is mounted."""
-    driver_roots: tuple[str, ...] = ("/run/nvidia/driver", "/")
-    """Where on the host a driver may be installed. A driver container's comes first."""
+    settings: HostSettings = dataclasses.field(default_factory=HostSettings)
     timeout: float = 60
     """Seconds for one command."""
 
     @classmethod
     def from_environment(cls) -> "Host":
-        roots = os.environ.get("MIGWRIGHT_DRIVER_ROOTS")
-        return cls(
-            Path(os.environ.get("MIGWRIGHT_HOST_ROOT", "/")),
-            tuple(roots.split(":")) if roots else cls.driver_roots,
-        )
+        text = os.environ.get("MIGWRIGHT_HOST_SETTINGS", "{}")
+        settings = documents.parse(HostSettings, documents.load_one(text), at="agent")
+        return cls(Path(os.environ.get("MIGWRIGHT_HOST_ROOT", "/")), settings)
+
+    def path(self, on_host: str) -> Path:
+        return self.root / on_host.lstrip("/")
+
+    def read(self, on_host: str) -> str:
+        """Return a file's text, or nothing if it is not there."""
+        try:
+            return self.path(on_host).read_text(errors="replace")
+        except OSError:
+            return ""
+
+    def boot_id(self) -> str:
+        return self.read("/proc/sys/kernel/random/boot_id").strip()
 
     def find_driver(self) -> Installation:
         """Look afresh each time, because a driver container comes and goes."""
-        for root in (self.root / each.lstrip("/") for each in self.driver_roots):
-            library = _find(root, _LIBRARY_FOLDERS, "libnvidia-ml.so.1")
-            nvidia_smi = _find(root, _PROGRAM_FOLDERS, "nvidia-smi")
+        # GPU Operator's validator says where it is, but removes that file whenever it restarts.
+        announced = re.findall(r"(?m)^NVIDIA_DRIVER_ROOT=(/\S*)", self.read(_DRIVER_READY))
+        for root in (*announced, *self.settings.driver_roots):
+            library = _find(self.path(root), _LIBRARY_FOLDERS, "libnvidia-ml.so.1")
+            nvidia_smi = _find(self.path(root), _PROGRAM_FOLDERS, "nvidia-smi")
             if library and nvidia_smi:
-                return Installation(library, nvidia_smi)
-        roots = " or ".join(self.driver_roots)
+                return Installation(root, library, nvidia_smi)
+        roots = ", ".join(self.settings.driver_roots)
         raise DriverError(f"no NVIDIA driver found: no libnvidia-ml.so.1 and nvidia-smi in {roots}")
 
-    def boot_id(self) -> str:
-        return (self.root / "proc/sys/kernel/random/boot_id").read_text().strip()
+    def find_program(self, name: str, *more_folders: str) -> Path | None:
+        folders = (*(each.lstrip("/") for each in more_folders), *_PROGRAM_FOLDERS[1:])
+        return _find(self.root, [""] if "/" in name else folders, name.lstrip("/"), follow=False)
 
-    def identify(self, pid: int) -> Process:
-        folder = self.root / "proc" / str(pid)
-        try:
-            if pod := _POD_CGROUP.search((folder / "cgroup").read_text()):
-                return Process(pod_uid=pod[1].replace("_", "-"))
-            return Process(name=f"{(folder / 'comm').read_text(errors='replace').strip()} ({pid})")
-        except OSError:
-            return Process(name=f"with pid {pid}")
+    def as_on_host(self, path: Path) -> str:
+        return str("/" / path.relative_to(self.root))
+
+    def run_on_host(
+        self, program: Path | str, *arguments: str, env: Mapping[str, str] = {}
+    ) -> subprocess.CompletedProcess[str]:
+        """Run one of the host's own programs, given by its name or by where we see it."""
+        found = program if isinstance(program, Path) else self.find_program(program)
+        if found is None:
+            raise DriverError(f"the host has no {program}")
+        enter = self.settings.enter_host
+        return self.run([*enter, self.as_on_host(found) if enter else found, *arguments], env=env)
 
     def run(
         self, command: Sequence[str | Path], *, stdin: str = "", env: Mapping[str, str] = {}
     ) -> subprocess.CompletedProcess[str]:
-        shown = shlex.join([Path(command[0]).name, *map(str, command[1:])])
-        try:
-            child = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env={**os.environ, **env},
-                text=True,
-                errors="replace",
-            )
-        except OSError as error:
-            raise DriverError(f"could not run {shown}: {error.strerror}") from None
-        try:
-            stdout, stderr = child.communicate(stdin, self.timeout)
-        except subprocess.TimeoutExpired:
-            child.kill()  # And no wait: a process stuck inside the driver does not die.
-            raise DriverError(f"no answer in {self.timeout:g} s from {shown}") from None
-        return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)
+        return run(command, self.timeout, stdin=stdin, env={**os.environ, **env})
 
 
-def _find(root: Path, folders: Sequence[str], name: str) -> Path | None:
-    for path in (root / folder / name for folder in folders):
+def run(
+    command: Sequence[str | Path],
+    timeout: float,
+    *,
+    env: Mapping[str, str],
+    stdin: str = "",
+    cwd: str | None = None,
+) -> subprocess.CompletedProcess[str]:
+    shown = shlex.join([Path(command[0]).name, *map(str, command[1:])])
+    try:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=env,
+            cwd=cwd,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise DriverError(f"could not run {shown}: {error.strerror}") from None
+    try:
+        stdout, stderr = child.communicate(stdin, timeout)
+    except subprocess.TimeoutExpired:
+        child.kill()  # And no wait: a process stuck inside the driver does not die.
+        raise DriverError(f"no answer in {timeout:g} s from {shown}") from None
+    return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)
+
+
+def check(done: subprocess.CompletedProcess[str], what: str) -> None:
+    if done.returncode:
+        last_words = (done.stderr or done.stdout).strip().rpartition("\n")[2][-300:]
+        raise DriverError(f"{what} ended with status {done.returncode}: {last_words}")
+
+
+def _find(root: Path, folders: Sequence[str], name: str, *, follow: bool = True) -> Path | None:
+    for first in (root / folder / name for folder in folders):
+        path = first
         for _ in range(_MOST_LINKS):
             if not path.is_symlink():
                 break
-            # An absolute link means that path under the driver's root, not in our container.
+            # An absolute link means that path under this root, not in our container.
             target = path.readlink()
             path = root / target.relative_to("/") if target.is_absolute() else path.parent / target
         if path.is_file():
-            return path
+            return path if follow else first
     return None

@@ -67,11 +67,19 @@ def _destroy(gpu: Any, wanted: Json) -> None:
 def _create(gpu: Any, wanted: Json) -> None:
     profile = next((each for each in _gpu_profiles(gpu) if _name(each) == wanted["profile"]), None)
     if profile is None:
-        raise LookupError("the driver lists no such profile")
+        raise LookupError(f"the driver lists only {', '.join(map(_name, _gpu_profiles(gpu)))}")
     place = pynvml.c_nvmlGpuInstancePlacement_t(wanted["start"], _placements(gpu, profile)[0].size)
-    instance = pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(gpu, profile.id, ctypes.byref(place))
+    # An earlier try may have got part of the way.
+    there = (
+        i
+        for p, i, info in _gpu_instances(gpu)
+        if (p.id, info.placement.start) == (profile.id, place.start)
+    )
+    instance = next(there, None) or pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(
+        gpu, profile.id, ctypes.byref(place)
+    )
     offered = list(_compute_profiles(instance))
-    for slices in wanted["compute"]:
+    for slices in wanted["compute"][len(_compute_instances(instance)) :]:
         # A double-memory 1g offers two 1-slice profiles, and the first leaves SMs unused.
         fitting = [each for each in offered if each.sliceCount == slices]
         if not fitting:
@@ -90,6 +98,7 @@ def _read_gpu(index: int) -> Json:
         "uuid": pynvml.nvmlDeviceGetUUID(gpu),
         "name": pynvml.nvmlDeviceGetName(gpu),
         "pciId": f"0x{pci.pciDeviceId:08X}:0x{pci.pciSubSystemId:08X}",
+        "minor": _optional(pynvml.nvmlDeviceGetMinorNumber, gpu),
         "architecture": _ARCHITECTURES.get(pynvml.nvmlDeviceGetArchitecture(gpu)),
         "passthrough": _optional(pynvml.nvmlDeviceGetVirtualizationMode, gpu) == _PASSTHROUGH,
         "migCapable": mode is not None,

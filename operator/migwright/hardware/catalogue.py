@@ -12,7 +12,7 @@ from migwright import assets, documents
 from migwright.documents import Frozen, InputError
 from migwright.hardware.inventory import Gpu, words
 from migwright.hardware.names import PciId
-from migwright.hardware.profiles import Table
+from migwright.hardware.profiles import MAX_PROFILES, Table
 
 EVIDENCE = {
     "transcript": "real output shows its profiles and their placements",
@@ -33,8 +33,10 @@ class GpuModel(Frozen):
     evidence: Literal["transcript", "partial", "documented", "inferred"]
     inferred: tuple[str, ...] = ()
     """The fields that were taken from a sibling model."""
+    driver_miscounts: bool = False
+    """Some drivers give a wrong maxInstances for this model, so ours outranks theirs."""
     sources: tuple[str, ...] = ()
-    profiles: Table = pydantic.Field(min_length=1, max_length=24)
+    profiles: Table = pydantic.Field(min_length=1, max_length=MAX_PROFILES)
 
     @pydantic.field_validator("pci_ids")
     @classmethod
@@ -108,7 +110,9 @@ class Catalogue:
         model = self.lookup(gpu.pci_id) or self.lookup(gpu.name)
         if model is None or not gpu.mig_capable:
             return gpu
-        return gpu.but(model=model.key, profiles=gpu.profiles or model.profiles)
+        limits = {p.id: p.max_instances for p in model.profiles if model.driver_miscounts}
+        live = tuple(p.but(max_instances=limits.get(p.id, p.max_instances)) for p in gpu.profiles)
+        return gpu.but(model=model.key, profiles=live or model.profiles)
 
 
 def load_catalogue() -> Catalogue:

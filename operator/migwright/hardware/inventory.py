@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+import pydantic
+
 from migwright.documents import Frozen
 from migwright.hardware.names import PciId, device_name
-from migwright.hardware.profiles import Profile, Start, Table
+from migwright.hardware.profiles import MAX_AXIS, MAX_PROFILES, Profile, Start, Table
 
 
 class Placement(Frozen):
@@ -35,6 +37,9 @@ class Process(Frozen):
     pod_uid: str | None = None
     name: str | None = None
 
+    def __str__(self) -> str:
+        return f"process {self.name}" if self.name else f"pod {self.pod_uid}"
+
 
 class Instance(Frozen):
     placement: Placement
@@ -58,14 +63,16 @@ class Gpu(Frozen):
     pci_id: str = ""
     model: str | None = None
     """Its key in the catalogue."""
+    minor: int | None = None
+    """The number in /dev/nvidia<minor>."""
     architecture: str | None = None
     passthrough: bool = False
     mig_capable: bool = True
     mig_enabled: bool = False
     mig_pending: bool = False
     """The mode that it will have after its next reset."""
-    profiles: Table = ()
-    instances: tuple[Instance, ...] = ()
+    profiles: Table = pydantic.Field((), max_length=MAX_PROFILES)
+    instances: tuple[Instance, ...] = pydantic.Field((), max_length=MAX_AXIS)
     processes: tuple[Process, ...] = ()
     """Those that are on none of its instances."""
 

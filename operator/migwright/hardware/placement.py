@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from migwright.hardware.inventory import Placement, by_start
-from migwright.hardware.profiles import MEDIA_ENGINES, Profile, Table, whole_gpu
+from migwright.hardware.profiles import MAX_STARTS, MEDIA_ENGINES, Profile, Table, whole_gpu
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +66,7 @@ def short_engine(table: Table, wanted: Wanted) -> tuple[str, int, int] | None:
 @functools.lru_cache(maxsize=4096)
 def arrangements(table: Table, wanted: Wanted) -> tuple[tuple[Placement, ...], ...]:
     """Every way to place the instances, those that leave most room for large profiles first."""
-    if over_limit(wanted) or short_engine(table, wanted):
+    if len(wanted) > MAX_STARTS or over_limit(wanted) or short_engine(table, wanted):
         return ()
     found = [(by_start(placed), used) for placed, used in _place(list(Counter(wanted).items()), 0)]
 

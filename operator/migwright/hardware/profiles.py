@@ -8,7 +8,14 @@ from migwright.documents import Frozen
 from migwright.hardware.names import ProfileName, parse_profile
 
 MAX_AXIS = 32
+MAX_PROFILES = 24
+MAX_STARTS = 8  # Bounds the search, whatever table an agent reports.
 MEDIA_ENGINES = ("dec", "enc", "jpeg", "ofa")
+
+_NVML_ENUM = (
+    *("1g", "2g", "3g", "4g", "7g", "8g", "6g", "1g+me", "2g+me", "1g, double memory"),
+    *("1g+gfx", "2g+gfx", "4g+gfx", "1g-me", "2g-me", "1g+me.all", "2g+me.all", "3g+gfx"),
+)
 
 Start = Annotated[int, pydantic.Field(ge=0, lt=MAX_AXIS)]
 
@@ -29,7 +36,7 @@ class Profile(Frozen):
     name: str
     id: int
     max_instances: int = pydantic.Field(ge=1, le=MAX_AXIS)
-    starts: tuple[Start, ...] = pydantic.Field(min_length=1, max_length=12)
+    starts: tuple[Start, ...] = pydantic.Field(min_length=1, max_length=MAX_STARTS)
     size: int = pydantic.Field(ge=1, le=MAX_AXIS)
     """The width on the placement axis, which is not the number before the g."""
     memory_gib: float | None = None
@@ -89,3 +96,10 @@ def nearest_profile(table: Table, name: ProfileName, count: int) -> Profile:
 def compute_sizes(slices: int) -> tuple[int, ...]:
     """The sizes of compute instance that a GPU instance offers."""
     return (*(size for size in range(1, slices) if 2 * size <= slices + 1), slices)
+
+
+def nvml_enum(table: Table, profile: Profile) -> int:
+    """The profile's number in NVML's enum, which is the same on every model and is not its id."""
+    if profile.slices == 1 and profile.size > min(each.size for each in table):
+        return _NVML_ENUM.index("1g, double memory")
+    return _NVML_ENUM.index(f"{profile.slices}g{profile.suffix}")

@@ -1,15 +1,16 @@
 """How the NVIDIA device plugin names a node's GPUs and MIG devices."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from migwright.hardware.inventory import Gpu
+from migwright.hardware.inventory import Gpu, GpuState
 from migwright.hardware.names import label_spelling
 
 Strategy = Literal["none", "single", "mixed"]
 
 WHOLE_GPU = "nvidia.com/gpu"
-_MIG_PREFIX = "nvidia.com/mig-"
+MIG_PREFIX = "nvidia.com/mig-"
 
 
 class Offer(NamedTuple):
@@ -19,7 +20,7 @@ class Offer(NamedTuple):
 
 
 def is_gpu_resource(name: str) -> bool:
-    return plain_resource(name) == WHOLE_GPU or name.startswith(_MIG_PREFIX)
+    return plain_resource(name) == WHOLE_GPU or name.startswith(MIG_PREFIX)
 
 
 def plain_resource(name: str) -> str:
@@ -32,6 +33,22 @@ def plain_device(device_id: str) -> str:
     return device_id.partition("::")[0]
 
 
+def resources(states: Iterable[GpuState], strategy: Strategy) -> Counter[str]:
+    """What a plugin would offer of GPUs in these states."""
+    counts: Counter[str] = Counter()
+    for state in states:
+        if strategy == "none" or not state.mig_enabled:
+            counts[WHOLE_GPU] += 1
+        else:
+            for placement in state.placements:
+                counts[resource_name(placement.profile, strategy)] += len(placement.compute)
+    return counts
+
+
+def resource_name(profile: str, strategy: Strategy) -> str:
+    return MIG_PREFIX + label_spelling(profile) if strategy == "mixed" else WHOLE_GPU
+
+
 def offers(gpu: Gpu, strategy: Strategy) -> Iterator[Offer]:
     """What a plugin that started now would offer of this GPU."""
     if strategy == "none" or not gpu.mig_enabled:
@@ -39,6 +56,5 @@ def offers(gpu: Gpu, strategy: Strategy) -> Iterator[Offer]:
         return
     for instance in gpu.instances:
         placement = instance.placement
-        mixed = _MIG_PREFIX + label_spelling(placement.profile)
         for uuid in instance.uuids:
-            yield Offer(mixed if strategy == "mixed" else WHOLE_GPU, uuid, placement.start)
+            yield Offer(resource_name(placement.profile, strategy), uuid, placement.start)

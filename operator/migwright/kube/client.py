@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
+import time
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,7 @@ PODS = Kind("", "v1", "pods")
 EVENTS = Kind("", "v1", "events")
 CONFIG_MAPS = Kind("", "v1", "configmaps")
 SERVICE_ACCOUNTS = Kind("", "v1", "serviceaccounts")
+DAEMON_SETS = Kind("apps", "v1", "daemonsets")
 LEASES = Kind("coordination.k8s.io", "v1", "leases")
 DISRUPTION_BUDGETS = Kind("policy", "v1", "poddisruptionbudgets")
 MIG_LAYOUTS = Kind(labels.GROUP, labels.VERSION, "miglayouts")
@@ -64,6 +67,8 @@ class ApiError(Exception):
 class Api:
     def __init__(self, connection: client.ApiClient, manager: str) -> None:
         self.connection, self._manager = connection, manager
+        self.writes_until = math.inf
+        """A leader's term, by the monotonic clock. A process that was frozen must not act late."""
 
     async def get(self, kind: Kind, key: str) -> Json | None:
         try:
@@ -152,6 +157,8 @@ class Api:
     async def _write(
         self, method: str, path: str, body: object, type: str = "application/json"
     ) -> Json:
+        if time.monotonic() >= self.writes_until:
+            raise ApiError(0, "no longer the leader")
         query = {"fieldManager": self._manager, "fieldValidation": "Strict"}
         return await self.request(method, path, body, query=query, type=type)
 

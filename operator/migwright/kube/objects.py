@@ -1,8 +1,11 @@
 """API objects cut down to what the lifecycle reads."""
 
 import dataclasses
+import re
 from collections import Counter
+from datetime import UTC, datetime
 
+import durationpy
 from kubernetes.utils.quantity import parse_quantity
 
 from migwright.api import labels
@@ -17,6 +20,20 @@ from migwright.kube.client import key_of
 from migwright.layout.files import NamedLayout, from_mig_layout
 from migwright.lifecycle.observed import DisruptionBudget, Node, Pod, Role
 
+_HAMI_DEVICES = "hami.io/vgpu-devices-allocated"
+_NVIDIA_APPS = {"nvidia-mig-manager": Role.MIG_MANAGER, "nvidia-operator-validator": Role.VALIDATOR}
+_NFD = {"node-feature-discovery", "nfd-worker"}
+_NEEDED_FIRST = {
+    labels.DEPLOY_PREFIX + name
+    for name in (
+        "driver",
+        "container-toolkit",
+        "operator-validator",
+        "device-plugin",
+        "gpu-feature-discovery",
+    )
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class MigNode:
@@ -24,6 +41,7 @@ class MigNode:
     owner_uid: str | None
     generation: int
     retry: str | None
+    paused: str | None
     record: MigNodeSpec
     summary: Summary
     report: Report | None
@@ -44,6 +62,7 @@ def mig_node(body: Json) -> MigNode:
         owner_uid=next((owner["uid"] for owner in metadata.get("ownerReferences", ())), None),
         generation=metadata["generation"],
         retry=metadata.get("annotations", {}).get(labels.RETRY),
+        paused=metadata.get("annotations", {}).get(labels.PAUSE),
         record=MigNodeSpec.from_stored(body["spec"]),
         summary=Summary.from_stored(status),
         report=_report(status["agent"]) if "agent" in status else None,
@@ -51,10 +70,13 @@ def mig_node(body: Json) -> MigNode:
 
 
 def mig_layout(body: Json) -> MigLayout:
+    named = from_mig_layout({"apiVersion": labels.API_VERSION, "kind": "MigLayout", **body})
+    if named.policy and labels.PAUSE in body["metadata"].get("annotations", {}):
+        named = dataclasses.replace(named, policy=named.policy.but(paused=True))
     return MigLayout(
         uid=body["metadata"]["uid"],
         generation=body["metadata"]["generation"],
-        named=from_mig_layout({"apiVersion": labels.API_VERSION, "kind": "MigLayout", **body}),
+        named=named,
         status=MigLayoutStatus.from_stored(body.get("status", {})),
     )
 
@@ -67,6 +89,11 @@ def node(body: Json) -> Node:
         boot_id=status.get("nodeInfo", {}).get("bootID", ""),
         ready=_is_ready(status),
         cordoned=spec.get("unschedulable", False),
+        deleting="deletionTimestamp" in metadata,
+        has_instaslice=any(
+            name.startswith("mig.das.com/") and amount != "0"
+            for name, amount in status.get("capacity", {}).items()
+        ),
         labels=metadata.get("labels", {}),
         annotations=metadata.get("annotations", {}),
         taints=tuple(spec.get("taints", ())),
@@ -78,7 +105,8 @@ def pod(body: Json, settings: Settings) -> Pod:
     metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
     owners = metadata.get("ownerReferences", ())
     owner = next((each["kind"] for each in owners if each.get("controller")), None)
-    if "kubernetes.io/config.mirror" in metadata.get("annotations", {}):
+    annotations = metadata.get("annotations", {})
+    if "kubernetes.io/config.mirror" in annotations:
         owner = "Node"
     return Pod(
         name=key_of(body),
@@ -88,12 +116,16 @@ def pod(body: Json, settings: Settings) -> Pod:
         labels=metadata.get("labels", {}),
         owner=owner,
         requests=gpu_requests(spec),
+        shared_gpus=tuple(re.findall("GPU-[0-9a-f-]{36}", annotations.get(_HAMI_DEVICES, ""))),
+        protected_until=_protected_until(annotations.get(labels.DO_NOT_DISRUPT, ""), status),
         has_local_data=any(
             volume["emptyDir"].get("medium") != "Memory"
             for volume in spec.get("volumes", ())
             if "emptyDir" in volume
         ),
-        tolerates_pause=any(map(_tolerates_pause, spec.get("tolerations", ()))),
+        tolerates_pause=tolerates(
+            spec, {"key": labels.RECONFIGURING_TAINT, "effect": "NoSchedule"}
+        ),
         admitted="startTime" in status or status.get("phase", "Pending") != "Pending",
         ready=_is_ready(status),
         terminating="deletionTimestamp" in metadata,
@@ -107,6 +139,27 @@ def disruption_budget(body: Json) -> DisruptionBudget:
         name=key_of(body),
         selector=None if selector is None else LabelSelector.from_stored(selector),
         allowed=body.get("status", {}).get("disruptionsAllowed", 0),
+    )
+
+
+def is_kept_off_new_nodes(daemon_set: Json, settings: Settings) -> bool:
+    """Whether it is needed before a layout can be verified, but lacks the toleration."""
+    template = daemon_set["spec"]["template"]
+    pod_labels, spec = template["metadata"].get("labels", {}), template["spec"]
+    needed = (
+        any(key in _NEEDED_FIRST for key in spec.get("nodeSelector", ()))
+        or any(selector.matches(pod_labels) for selector in settings.clients)
+        or not _NFD.isdisjoint(pod_labels.values())
+    )
+    return needed and not tolerates(spec, {"key": settings.startup_taint, "effect": "NoSchedule"})
+
+
+def tolerates(spec: Json, taint: Json) -> bool:
+    return any(
+        (each.get("key") or taint["key"]) == taint["key"]
+        and (each.get("effect") or taint["effect"]) == taint["effect"]
+        and (each.get("operator") == "Exists" or each.get("value", "") == taint.get("value", ""))
+        for each in spec.get("tolerations", ())
     )
 
 
@@ -142,6 +195,8 @@ def _role(body: Json, owner: str | None, settings: Settings) -> Role:
     if in_our_namespace and pod_labels.get(labels.APP) == "migwright":
         return Role.AGENT if pod_labels.get(labels.COMPONENT) == "agent" else Role.CONTROLLER
     if owner == "DaemonSet":
+        if role := _NVIDIA_APPS.get(pod_labels.get("app")):
+            return role
         if any(key in labels.DEPLOY_CLIENTS for key in body["spec"].get("nodeSelector", ())):
             return Role.GATED_CLIENT
         if any(selector.matches(pod_labels) for selector in settings.clients):
@@ -149,9 +204,20 @@ def _role(body: Json, owner: str | None, settings: Settings) -> Role:
     return Role.WORKLOAD
 
 
-def _tolerates_pause(toleration: Json) -> bool:
-    any_key = not toleration.get("key") or toleration["key"] == labels.RECONFIGURING_TAINT
-    return any_key and toleration.get("effect") in (None, "", "NoSchedule")
+def _protected_until(value: str, status: Json) -> datetime | None:
+    """Karpenter's annotation is "true", or a duration from the pod's start."""
+    forever = datetime.max.replace(tzinfo=UTC)
+    if value in ("", "true"):
+        return forever if value else None
+    try:
+        duration = durationpy.from_str(value)
+        return (
+            datetime.fromisoformat(status["startTime"]) + duration
+            if "startTime" in status
+            else forever
+        )
+    except (ValueError, OverflowError):
+        return None
 
 
 def _report(data: Json) -> Report:

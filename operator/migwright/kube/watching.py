@@ -7,6 +7,7 @@ missed. So its handlers only feed these mirrors, which also list for themselves 
 import asyncio
 import dataclasses
 import itertools
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +18,7 @@ from migwright.documents import Json
 from migwright.kube.client import Api, ApiError, Kind, key_of
 
 RESYNC_SECONDS = 300
+DEAD_SECONDS = 180
 _SOON_SECONDS = 10
 
 T = TypeVar("T")
@@ -33,6 +35,20 @@ class Mirror(Generic[T]):
     items: dict[str, T] = dataclasses.field(default_factory=dict)
     versions: dict[str, int] = dataclasses.field(default_factory=dict)
     _deleted: dict[str, int] = dataclasses.field(default_factory=dict)
+    _unwatched: dict[str, tuple[int, float]] = dataclasses.field(default_factory=dict)
+    """Versions that we got some other way and the watch still owes us, and since when."""
+
+    def watched(self, event_type: str | None, body: Json) -> None:
+        key, version = key_of(body), int(body["metadata"]["resourceVersion"])
+        if event_type == "DELETED":
+            self.drop(key, version)
+        else:
+            self.put(body)
+        if key in self._unwatched and self._unwatched[key][0] <= version:
+            del self._unwatched[key]
+
+    def watch_is_dead(self, now: float) -> bool:
+        return any(now - since > DEAD_SECONDS for _, since in self._unwatched.values())
 
     def put(self, body: Json) -> None:
         """Take an object from a watch, a read or a write, unless a later state is known."""
@@ -40,6 +56,7 @@ class Mirror(Generic[T]):
         if version > max(self.versions.get(key, -1), self._deleted.get(key, -1)):
             old, new = self.items.get(key), self.convert(body)
             self.items[key], self.versions[key] = new, version
+            self._unwatched.setdefault(key, (version, time.monotonic()))
             if old != new:
                 self.changed(key, old, new)
 
@@ -48,6 +65,7 @@ class Mirror(Generic[T]):
         self._deleted[key] = max(version, self._deleted.get(key, -1))
         if key in self.items and self.versions[key] <= version:
             del self.versions[key]
+            self._unwatched.pop(key, None)
             self.changed(key, self.items.pop(key), None)
 
     async def refresh(self, api: Api, key: str) -> None:
@@ -69,6 +87,12 @@ class Mirror(Generic[T]):
     async def resync(self, api: Api) -> None:
         self._deleted.clear()
         await self.relist(api, self.fields, list(self.items))
+
+
+def ailment(mirrors: Sequence[Mirror[Any]]) -> str:
+    """kopf retries a broken watch for ever, so the only sign of one is what it fails to bring."""
+    dead = [each.kind.plural for each in mirrors if each.watch_is_dead(time.monotonic())]
+    return f"the watch of {', '.join(dead)} is dead" if dead else ""
 
 
 async def run(
@@ -131,11 +155,7 @@ def _login(api: Api) -> Callable[..., Coroutine[Any, Any, kopf.ConnectionInfo]]:
 
 def _feed(mirror: Mirror[Any]) -> Callable[..., Coroutine[Any, Any, None]]:
     async def feed(event: Json, **_: object) -> None:
-        body = event["object"]
-        if event["type"] == "DELETED":
-            mirror.drop(key_of(body), int(body["metadata"]["resourceVersion"]))
-        else:
-            mirror.put(body)
+        mirror.watched(event["type"], event["object"])
 
     return feed
 

@@ -40,8 +40,8 @@ class _MigLayout(_Object, extra="forbid"):
 def read_layouts(data: bytes) -> dict[str, NamedLayout]:
     """Find the layouts in a file, passing over other Kubernetes objects beside them."""
     found: dict[str, NamedLayout] = {}
-    for document in documents.load_all(data):
-        for each in _layouts_in(document):
+    for document, repeats in documents.load_all(data):
+        for each in _layouts_in(document, repeats):
             if found.setdefault(each.name, each) is not each:
                 raise InputError(f"two layouts are named {each.name}")
     if not found:
@@ -63,28 +63,30 @@ def from_config_map(document: Json, key: str) -> dict[str, Layout]:
         text = document.get("data", {}).get(key)
         if not isinstance(text, str):
             raise InputError("must hold a mig-parted config as text")
-        return parted.parse_configs(documents.load_one(text))
+        return parted.parse_configs(*documents.load_all(text)[0])
     except InputError as error:
         raise InputError(str(error), field=f"data.{key}") from None
 
 
-def _layouts_in(document: Any) -> Iterator[NamedLayout]:
+def _layouts_in(document: Any, repeats: list[InputError]) -> Iterator[NamedLayout]:
     configs: dict[str, Layout] = {}
     match document:
+        case {"kind": _} if repeats:
+            raise repeats[0]
         case {"kind": str(kind)} if kind.lower() == "miglayout":
             if kind != "MigLayout":
                 raise InputError("must be spelt MigLayout", field="kind")
             yield from_mig_layout(document)
         case {"kind": "List" | "MigLayoutList", "items": list(items)}:
             for item in items:
-                yield from _layouts_in(item)
+                yield from _layouts_in(item, repeats)
         case {"kind": "ConfigMap", "data": dict(data)}:
             for key in (key for key, text in data.items() if "mig-configs" in str(text)):
                 configs |= from_config_map(document, key)
         case {"kind": _}:
             pass
         case {"version": _} | {"mig-configs": _}:
-            configs = parted.parse_configs(document)
+            configs = parted.parse_configs(document, repeats)
         case _:
             raise InputError(
                 "is no MigLayout (kind: MigLayout), mig-parted config (version: v1) or ConfigMap"

@@ -1,6 +1,8 @@
 """The v1 config format of NVIDIA's mig-parted."""
 
+import dataclasses
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -9,7 +11,7 @@ from migwright import documents
 from migwright.api.miglayout import Counts
 from migwright.documents import Frozen, InputError
 from migwright.hardware.names import PciId
-from migwright.layout.rules import Fields, Layout, Rule
+from migwright.layout.rules import Fields, Layout, Problem, Rule
 
 MAX_CONFIGS = 1000
 MAX_ENTRIES = 128
@@ -64,10 +66,17 @@ class _File(_Hyphenated):
     mig_configs: dict[Any, Any] = pydantic.Field(min_length=1, max_length=MAX_CONFIGS)
 
 
-def parse_configs(document: object) -> dict[str, Layout]:
+def parse_configs(document: object, repeats: Sequence[InputError]) -> dict[str, Layout]:
     """Read each config on its own, so that a mistake in one does not stop the others."""
-    configs = documents.parse(_File, document).mig_configs
-    return {str(name): _layout(entries, f"mig-configs.{name}") for name, entries in configs.items()}
+    # mig-parted takes the last of two equal keys, so files that rely on it must go on working.
+    warnings = tuple(
+        Problem(reason="RepeatedKey", field=each.field, message=f"{each.message}; the last counts.")
+        for each in repeats[:5]
+    )
+    return {
+        str(name): dataclasses.replace(_layout(entries, f"mig-configs.{name}"), warnings=warnings)
+        for name, entries in documents.parse(_File, document).mig_configs.items()
+    }
 
 
 def _layout(data: object, at: str) -> Layout:

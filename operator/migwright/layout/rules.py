@@ -57,6 +57,7 @@ class Layout:
     rules: tuple[Rule, ...] = ()
     errors: tuple[Problem, ...] = ()
     """What kept it from being read."""
+    warnings: tuple[Problem, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     @classmethod
     def from_spec(cls, spec: MigLayoutSpec) -> "Layout":
@@ -80,3 +81,6 @@ class Layout:
 
     def rules_for(self, gpus: Sequence[Gpu]) -> tuple[Rule, ...]:
         return self.rules
+
+    def rule_for(self, gpu: Gpu, gpus: Sequence[Gpu]) -> Rule | None:
+        return next((rule for rule in reversed(self.rules_for(gpus)) if rule.names(gpu)), None)

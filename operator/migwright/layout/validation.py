@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from migwright.documents import some_of
 from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.inventory import Gpu
-from migwright.hardware.names import PciId, device_name, parse_profile
+from migwright.hardware.names import PciId, ProfileName, device_name, parse_profile
 from migwright.hardware.placement import Wanted
-from migwright.hardware.profiles import find_profile
+from migwright.hardware.profiles import find_profile, nearest_profile
 from migwright.hardware.strategy import Strategy
 from migwright.layout.fit import fit
 from migwright.layout.rules import Layout, Problem, Rule
@@ -34,9 +34,9 @@ def validate(layout: Layout, gpus: Sequence[Gpu], strategy: Strategy) -> Validat
     if layout.errors:
         return Validated(errors=layout.errors)
     rules = layout.rules_for(gpus)
-    goals, errors, warnings = [], [], []
+    goals, errors, warnings = [], [], list(layout.warnings)
     for gpu in gpus:
-        if rule := next((rule for rule in reversed(rules) if rule.names(gpu)), None):
+        if rule := layout.rule_for(gpu, gpus):
             wanted, misfits = fit(rule, gpu)
             goals.append(Goal(gpu, rule, wanted))
             errors += misfits
@@ -65,6 +65,7 @@ def validate_anywhere(layout: Layout, catalogue: Catalogue) -> tuple[Problem, ..
                 key=lambda card: (
                     sum(find_profile(card.profiles, name) is not None for name in names),
                     max(profile.slices for profile in card.profiles),
+                    -sum(_memory_gap(card, name) for name in names),
                 ),
             )
             for error in fit(rule, closest)[1]:
@@ -82,6 +83,11 @@ def unknown_models(layout: Layout, catalogue: Catalogue, gpus: Sequence[Gpu]) ->
         for name in rule.models or ()
         if not (PciId.parse(name) or catalogue.family(name) or any(g.is_a(name) for g in gpus))
     ]
+
+
+def _memory_gap(card: Gpu, name: ProfileName) -> int:
+    nearest = parse_profile(nearest_profile(card.profiles, name, 1).name)
+    return abs((nearest.memory_gb or 0) - name.memory_gb) if name.memory_gb else 0
 
 
 def _may_suit(rule: Rule, card: Gpu) -> bool:

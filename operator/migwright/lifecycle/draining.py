@@ -5,7 +5,7 @@ from migwright.api.mignode import Level, Stage, Victim
 from migwright.api.orders import Report
 from migwright.documents import some_of
 from migwright.hardware.usage import Holder
-from migwright.lifecycle import holders, readings, waiting
+from migwright.lifecycle import holders, readings, starting
 from migwright.lifecycle.intent import intend
 from migwright.lifecycle.observed import Pod, Role
 from migwright.lifecycle.progress import Underway
@@ -15,7 +15,7 @@ from migwright.lifecycle.steps import Evict, Hold, Step
 def cordoning(work: Underway) -> Step:
     """Plan again behind the cordon, since pods may have been bound since the first plan."""
     seen = work.seen
-    if work.superseded or seen.source is None:
+    if work.must_yield or seen.source is None:
         return work.end()
     report = _settled_report(work)
     if not isinstance(report, Report):
@@ -25,9 +25,9 @@ def cordoning(work: Underway) -> Step:
         return work.end()
     if intent.plan.level is Level.NONE:
         return work.advance(Stage.VERIFYING, after=intent.plan.targets)
-    if blocked := waiting.obstacle(seen, intent, work.now):
+    if blocked := starting.obstacle(seen, intent):
         return blocked if isinstance(blocked, Evict) else work.end()
-    if intent.restoring and intent.plan.disturbed and not _may_disturb(work):
+    if work.change.gentle and (intent.plan.disturbed or intent.plan.reboots):
         return work.end()
     before, after = intent.endpoints()
     return work.update(
@@ -43,7 +43,7 @@ def cordoning(work: Underway) -> Step:
 def evicting(work: Underway) -> Step:
     """Evict the pods that the record names. The placements are fixed from here on."""
     seen, change = work.seen, work.change
-    if work.superseded:
+    if work.must_yield:
         return work.end()
     if left := [seen.live_pods[v.uid] for v in change.victims if v.uid in seen.live_pods]:
         return _evict(work, left)
@@ -54,17 +54,11 @@ def evicting(work: Underway) -> Step:
     if plan.blockers:
         return _wait_or_time_out(work, holders.describe(plan.blockers), Reason.EVICTION_BLOCKED)
     if plan.victims:  # They came past the cordon.
-        if change.policy.evict == "Never" or (change.restoring and not _may_disturb(work)):
+        if change.policy.evict == "Never" or change.gentle:
             return work.end()
         return work.update(victims=change.victims + _victims(plan.victims))
     ungated = any(pod.role is Role.UNGATED_CLIENT for pod in seen.live_pods.values())
     return work.advance(Stage.PAUSING, taint=ungated)
-
-
-def _may_disturb(work: Underway) -> bool:
-    """A restore that skipped the budget and the pause may not turn into one that evicts."""
-    source = work.seen.source
-    return work.seen.budget_is_free and source is not None and not source.policy.paused
 
 
 def _evict(work: Underway, left: list[Pod]) -> Step:
@@ -81,7 +75,7 @@ def _evict(work: Underway, left: list[Pod]) -> Step:
     if not refused:
         return _wait_or_time_out(work, f"{names} to leave", None, left)
     step = _wait_or_time_out(work, holders.describe(refused), Reason.EVICTION_BLOCKED, left)
-    soon = min(work.change.deadline, work.now + waiting.RECHECK_REFUSALS)
+    soon = min(work.change.deadline, work.seen.at + starting.RECHECK_REFUSALS)
     return Hold(step.verdict, soon) if isinstance(step, Hold) else step
 
 
@@ -98,7 +92,7 @@ def _settled_report(work: Underway) -> Report | Step:
     if not isinstance(reading, Hold):
         return reading
     keep = seen.shown if seen.shown and seen.shown.reason == Reason.DRAINING else reading.verdict
-    if wait := readings.await_reading(seen, report, keep, work.now):
+    if wait := readings.await_reading(seen, report, keep):
         return Hold(keep, work.change.deadline) if isinstance(wait, Hold) else wait
     return report
 

@@ -4,9 +4,11 @@ Each of the three is incomplete, and what is unknown is never taken for free.
 """
 
 import dataclasses
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+from migwright.api import labels
 from migwright.api.miglayout import Disruption
 from migwright.api.orders import Report
 from migwright.documents import some_of
@@ -18,13 +20,18 @@ from migwright.lifecycle.observed import Observed, Pod
 
 Slot = tuple[int, int | None]
 
+_DRA_DEVICE = re.compile(r"gpu-(\d+)(?:-mig-.+-(\d+))?")
+_CLAIMED = "it is allocated the device, so wait for its release or delete it"
 _GONE = "it is not in the API, yet still has the device; that ends by itself if it was just deleted"
 
 
 def gpu_node(seen: Observed, report: Report, strategy: Strategy, policy: Disruption) -> GpuNode:
     holders = {pod.uid: _holder(pod, policy, seen) for pod in seen.live_pods.values()}
     held: defaultdict[Slot, set[Holder]] = defaultdict(set)
-    for slot, holder in _allocated(seen, report, strategy, holders):
+    for slot, holder in (
+        *_allocated(seen, report, strategy, holders),
+        *_assigned(seen, report, holders),
+    ):
         held[slot].add(holder)
     for slot, process in _processes(report):
         pod = seen.live_pods.get(process.pod_uid or "")
@@ -38,7 +45,9 @@ def gpu_node(seen: Observed, report: Report, strategy: Strategy, policy: Disrupt
         {slot: frozenset(each) for slot, each in held.items()},
         frozenset(holders[pod.uid] for pod in seen.live_pods.values() if not pod.survives_drain),
     )
-    return GpuNode(seen.node.name, strategy, report.gpus, usage)
+    ids = [device_id for devices in report.offered for device_id in devices.ids]
+    replicas = max(Counter(map(plain_device, ids)).values(), default=1)
+    return GpuNode(seen.node.name, strategy, report.gpus, usage, replicas)
 
 
 def budgets_allow(seen: Observed, pods: Iterable[Pod]) -> bool:
@@ -84,12 +93,33 @@ def _allocated(
                 yield slot, holders[pod.uid] if pod else stranger(f"pod {allocation.pod}", _GONE)
 
     # The listing omits init containers, and pods that the kubelet has not admitted yet.
-    for pod in seen.live_pods.values():
+    for pod in (pod for pod in seen.live_pods.values() if not pod.shared_gpus):
         short = {plain_resource(r) for r, n in pod.requests.items() if listed[pod.name, r] < n}
         for gpu in report.gpus if short else ():
             for offer in offers(gpu, strategy):
                 if offer.resource in short and offer.uuid not in attributed:
                     yield (gpu.index, offer.start), holders[pod.uid]
+
+
+def _assigned(
+    seen: Observed, report: Report, holders: dict[str, Holder]
+) -> Iterator[tuple[Slot, Holder]]:
+    """HAMi and DRA assign devices in the API, and the kubelet does not know which."""
+    for pod in seen.live_pods.values():
+        shared = (gpu for gpu in report.gpus if gpu.uuid in pod.shared_gpus)
+        yield from (((gpu.index, None), holders[pod.uid]) for gpu in shared)
+    finished = {pod.uid for pod in seen.pods if pod.finished}
+    by_minor = {gpu.minor: gpu.index for gpu in report.gpus}
+    for claim in seen.claims:
+        slots: list[Slot] = []
+        for match in map(_DRA_DEVICE.fullmatch, claim.devices):
+            if match and int(match[1]) in by_minor:
+                slots.append((by_minor[int(match[1])], int(match[2]) if match[2] else None))
+            else:
+                slots += [(gpu.index, None) for gpu in report.gpus]
+        unused = Holder(f"claim {claim.name}", claim.name, is_pod=False, blocker=_CLAIMED)
+        users = [holders.get(uid, unused) for uid in claim.pod_uids if uid not in finished]
+        yield from ((slot, user) for slot in slots for user in users or [unused])
 
 
 def _processes(report: Report) -> Iterator[tuple[Slot, Process]]:
@@ -111,6 +141,8 @@ def _blocker(pod: Pod, policy: Disruption, seen: Observed) -> str:
         return f"{kind or 'a pod of migwright'} is never evicted, so take it off the node"
     if policy.evict in ("Wait", "Never"):
         return ""
+    if pod.protected_until and seen.at < pod.protected_until:
+        return f"it has the annotation {labels.DO_NOT_DISRUPT}, so let it end or remove that"
     if pod.owner is None and not policy.evict_unmanaged_pods:
         return "no controller would re-create it, so delete it or set disruption.evictUnmanagedPods"
     if pod.has_local_data and not policy.delete_empty_dir_data:

@@ -34,7 +34,7 @@ class Intent:
 
 def intend(seen: Observed, report: Report, source: Source) -> Intent | Verdict:
     def stalled(reason: str, message: str) -> Verdict:
-        return Verdict(Phase.STALLED, reason, f"Node {seen.node.name}: {message}")
+        return seen.verdict(Phase.STALLED, reason, message)
 
     if source.trouble and source.is_missing:
         return stalled(source.trouble.reason, source.trouble.message)
@@ -47,7 +47,7 @@ def intend(seen: Observed, report: Report, source: Source) -> Intent | Verdict:
         )
     policy = source.policy.disruption
     node = holders.gpu_node(seen, report, strategy, policy)
-    terms = Terms(drain=policy.evict == "Node", mode_stuck=_mode_stuck(seen))
+    terms = Terms(drain=policy.evict == "Node", mode_stuck=seen.record.stuck_mode is not None)
     plan = None if source.trouble else plan_layout(source.layout, node, terms)
     matches = plan and not plan.errors and not any(gpu.changes for gpu in plan.gpus)
 
@@ -62,10 +62,6 @@ def intend(seen: Observed, report: Report, source: Source) -> Intent | Verdict:
     if plan.errors:
         return stalled(Reason.INVALID_LAYOUT, f"{source.ref} is invalid: {_list(plan.errors)}")
     return Intent(source, node, plan)
-
-
-def _mode_stuck(seen: Observed) -> bool:
-    return seen.record.stuck_mode_boot == seen.node.boot_id
 
 
 def _lost_states(seen: Observed, gpus: Sequence[Gpu]) -> tuple[GpuState, ...]:

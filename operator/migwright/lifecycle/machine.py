@@ -2,12 +2,11 @@
 
 import typing
 from collections.abc import Callable
-from datetime import datetime
 
 from migwright.api import labels
 from migwright.api.mignode import MigNodeSpec, Stage
 from migwright.hardware.strategy import Strategy
-from migwright.lifecycle import draining, reconfiguring, verifying, waiting
+from migwright.lifecycle import draining, neighbours, reconfiguring, verifying, waiting
 from migwright.lifecycle.observed import Observed
 from migwright.lifecycle.progress import Underway
 from migwright.lifecycle.steps import Step, Store
@@ -24,14 +23,14 @@ _STAGES: dict[Stage, Callable[[Underway], Step]] = {
 }
 
 
-def next_step(seen: Observed, now: datetime) -> Step:
+def next_step(seen: Observed) -> Step:
     """Decide one step. The node must already carry the marks that its record implies."""
     record = _updated_memory(seen)
     if record != seen.record:
         return Store(record)
-    if record.change is None:
-        return waiting.step(seen, now)
-    work = Underway(seen, record.change, now)
+    if record.change is None or seen.settings.observe_only:
+        return waiting.step(seen)
+    work = Underway(seen, record.change)
     if seen.node.boot_id != record.change.boot_id and record.change.stage is not Stage.REBOOTING:
         return work.end()  # The boot undid whatever was done, so start from what is there now.
     return _STAGES[record.change.stage](work)
@@ -41,19 +40,23 @@ def _updated_memory(seen: Observed) -> MigNodeSpec:
     """Note what must be remembered, and forget what no longer applies."""
     record, source, label = seen.record, seen.source, seen.node.config_label
     if seen.retry != record.retried:
-        stranded = record.change and record.change.stage is Stage.STRANDED
+        change = record.change
+        stranded = change and change.stage is Stage.STRANDED
         return record.but(
             retried=seen.retry,
-            change=None if stranded else record.change,
+            change=None if stranded or not change else change.but(excused=change.stuck),
             stall=None,
             labelled=None,
             inherited_label=None,
-            stuck_mode_boot=None,
+            stuck_mode=None,
+            repairs=(),
         )
     strategy = seen.settings.strategy or seen.node.labels.get(labels.STRATEGY)
     if strategy in typing.get_args(Strategy):
         record = record.but(strategy=strategy)
-    if record.inherited_label != label:
+    if seen.settings.observe_only or neighbours.other_manager(seen):
+        record = record.but(inherited_label=label)  # The node is still to be taken over.
+    elif record.inherited_label != label:
         record = record.but(inherited_label=None)
     if source is None or not label:
         record = record.but(labelled=None)
@@ -61,6 +64,8 @@ def _updated_memory(seen: Observed) -> MigNodeSpec:
         record = record.but(labelled=source.ref)
     if record.stall and record.stall.digest != seen.digest:
         record = record.but(stall=None)
+    if record.stuck_mode and record.stuck_mode.boot_id != seen.node.boot_id:
+        record = record.but(stuck_mode=None)
     orphan = source is None or source.is_missing
     if orphan and record.verified and record.verified.boot_id != seen.node.boot_id:
         record = record.but(verified=None)

@@ -9,20 +9,34 @@ import json
 import pydantic
 
 from migwright.api import labels
+from migwright.api.conditions import Phase, Verdict
 from migwright.api.mignode import Change, Stage
 from migwright.documents import Frozen, Json
-from migwright.lifecycle.observed import Node
+from migwright.lifecycle import neighbours
+from migwright.lifecycle.observed import Node, Observed
 
 _PAUSED_STAGES = (Stage.PAUSING, Stage.APPLYING, Stage.REBOOTING, Stage.ROLLING_BACK)
+# A node that has just been drained looks unneeded to an autoscaler.
+_KEEP_NODE = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", labels.DO_NOT_DISRUPT)
 
 
 class _Undo(Frozen):
     uncordon: bool = False
     resume: tuple[str, ...] = ()
+    annotations: dict[str, str | None] = pydantic.Field({})
+    """What they were before."""
 
 
-def marks_patch(node: Node, change: Change | None) -> Json:
-    """Return the merge patch that gives the node the marks of this change, or none."""
+def wanted_patch(seen: Observed) -> Json:
+    """Return the merge patch that makes the Node agree with its record, which may be empty."""
+    if seen.settings.observe_only:
+        return {}
+    # With mig-manager gone, a pause that it left behind would last for ever.
+    orphaned = seen.source is not None and neighbours.other_manager(seen) is None
+    return marks_patch(seen.node, seen.record.change, resume_all=orphaned)
+
+
+def marks_patch(node: Node, change: Change | None, *, resume_all: bool = False) -> Json:
     undo = _undo_record(node)
     pause = change is not None and change.stage in _PAUSED_STAGES
     spec: Json = {}
@@ -32,26 +46,55 @@ def marks_patch(node: Node, change: Change | None) -> Json:
     elif not change and node.cordoned and undo.uncordon:
         spec["unschedulable"] = None
 
-    others = [taint for taint in node.taints if taint["key"] != labels.RECONFIGURING_TAINT]
-    ours = [{"key": labels.RECONFIGURING_TAINT, "effect": "NoSchedule"}]
     tainted = bool(pause and change and change.taint)
-    if tainted != (len(others) < len(node.taints)):
-        spec["taints"] = others + ours * tainted
+    if tainted != node.has_taint(labels.RECONFIGURING_TAINT):
+        ours = [{"key": labels.RECONFIGURING_TAINT, "effect": "NoSchedule"}] * tainted
+        spec["taints"] = _taints_without(node, labels.RECONFIGURING_TAINT) + ours
 
     if pause:
         running = [key for key in labels.DEPLOY_CLIENTS if node.labels.get(key) == "true"]
         relabel = dict.fromkeys(running, labels.PAUSED)
         undo = undo.but(resume=tuple(sorted({*undo.resume, *running})))
     else:
-        paused = [key for key in undo.resume if labels.PAUSED in node.labels.get(key, "")]
+        keys = labels.DEPLOY_CLIENTS if resume_all else undo.resume
+        paused = [key for key in keys if labels.PAUSED in node.labels.get(key, "").split("_")]
         relabel = {key: _resumed(node.labels[key]) for key in paused}
         undo = undo.but(resume=())
 
-    metadata: Json = {"labels": relabel} if relabel else {}
-    text = json.dumps(undo.to_json()) if change else None
+    annotate: dict[str, str | None]
+    if change:
+        unset = [key for key in _KEEP_NODE if node.annotations.get(key) != "true"]
+        annotate = dict.fromkeys(unset, "true")
+        undo = undo.but(annotations={k: node.annotations.get(k) for k in unset} | undo.annotations)
+    else:
+        annotate = {k: v for k, v in undo.annotations.items() if node.annotations.get(k) == "true"}
+    text = json.dumps(undo.model_dump(), sort_keys=True) if change else None
     if text != node.annotations.get(labels.UNDO):
-        metadata["annotations"] = {labels.UNDO: text}
-    return {key: part for key, part in (("metadata", metadata), ("spec", spec)) if part}
+        annotate[labels.UNDO] = text
+    return _patch({"labels": relabel, "annotations": annotate}, spec)
+
+
+def verdict_patch(seen: Observed, verdict: Verdict, *, had_layout: bool) -> Json:
+    """Show a verdict on the Node: in the state label, and by letting pods onto a new one."""
+    if seen.settings.observe_only or neighbours.other_manager(seen):
+        return {}
+    node, relabel, spec = seen.node, {}, {}
+    state = verdict.config_state if seen.source or seen.record.change else None
+    # On a node that never had a layout from us, the label is someone else's.
+    if (state or had_layout) and state != node.labels.get(labels.CONFIG_STATE):
+        relabel[labels.CONFIG_STATE] = state
+    if seen.is_new and verdict.phase is Phase.READY:
+        spec["taints"] = _taints_without(node, seen.settings.startup_taint)
+    return _patch({"labels": relabel}, spec)
+
+
+def _patch(metadata: Json, spec: Json) -> Json:
+    parts = {"metadata": {key: value for key, value in metadata.items() if value}, "spec": spec}
+    return {key: part for key, part in parts.items() if part}
+
+
+def _taints_without(node: Node, key: str) -> list[Json]:
+    return [taint for taint in node.taints if taint["key"] != key]
 
 
 def _resumed(value: str) -> str:

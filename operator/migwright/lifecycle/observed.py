@@ -4,14 +4,16 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Mapping
+from datetime import datetime
 
 from migwright.api import labels
-from migwright.api.conditions import Verdict
+from migwright.api.conditions import Phase, Verdict
 from migwright.api.mignode import MigNodeSpec
 from migwright.api.orders import Report
 from migwright.api.selectors import LabelSelector
 from migwright.api.settings import Settings
 from migwright.documents import Json
+from migwright.lifecycle.rollout import Turn
 from migwright.lifecycle.sources import Source
 
 
@@ -21,6 +23,8 @@ class Role(enum.Enum):
     CONTROLLER = enum.auto()
     GATED_CLIENT = enum.auto()  # Leaves when its deploy label says so.
     UNGATED_CLIENT = enum.auto()  # Must be evicted, and kept away by a taint.
+    VALIDATOR = enum.auto()
+    MIG_MANAGER = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
@@ -32,6 +36,8 @@ class Pod:
     labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
     owner: str | None = None  # The kind of its controller. A mirror pod's is Node.
     requests: Mapping[str, int] = dataclasses.field(default_factory=dict)  # GPU resources only.
+    shared_gpus: tuple[str, ...] = ()  # The UUIDs of those on which HAMi has put it.
+    protected_until: datetime | None = None
     has_local_data: bool = False
     tolerates_pause: bool = False
     admitted: bool = True
@@ -59,6 +65,8 @@ class Node:
     boot_id: str = ""
     ready: bool = True
     cordoned: bool = False
+    deleting: bool = False
+    has_instaslice: bool = False
     labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
     annotations: Mapping[str, str] = dataclasses.field(default_factory=dict)
     taints: tuple[Json, ...] = ()
@@ -67,6 +75,28 @@ class Node:
     @property
     def config_label(self) -> str | None:
         return self.labels.get(labels.CONFIG) or None
+
+    @property
+    def opted_out(self) -> bool:
+        return self.labels.get(labels.OPT_OUT) == "false"
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint["key"] == key for taint in self.taints)
+
+
+@dataclasses.dataclass(frozen=True)
+class ResourceSlice:
+    node: str
+    dynamic: bool
+    uuids: frozenset[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    name: str
+    node: str
+    devices: tuple[str, ...]
+    pod_uids: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,17 +112,24 @@ class DisruptionBudget:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Observed:
+    at: datetime
     node: Node
     record: MigNodeSpec
     report: Report | None
     source: Source | None
     pods: tuple[Pod, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    slices: tuple[ResourceSlice, ...] = ()
+    intolerant_daemon_sets: tuple[str, ...] = ()
+    """The parts of the GPU stack that the start-up taint keeps off this node."""
     settings: Settings = dataclasses.field(default_factory=Settings)
     retry: str | None = None
-    """The MigNode's retry annotation."""
+    paused: str | None = None
+    """Like `retry`, an annotation of the MigNode."""
     shown: Verdict | None = None
     """What the status says, if it speaks of the present source."""
-    budget_is_free: bool = True
+    turn: Turn | None = None
+    """The answer to AskTurn."""
     disruption_budgets: tuple[DisruptionBudget, ...] = ()
     refusals: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """By pod UID, what the API server said to an eviction: why not, or nothing if it agreed."""
@@ -105,3 +142,10 @@ class Observed:
     @property
     def digest(self) -> str:
         return self.source.digest if self.source else ""
+
+    @property
+    def is_new(self) -> bool:
+        return self.node.has_taint(self.settings.startup_taint)
+
+    def verdict(self, phase: Phase, reason: str, message: str) -> Verdict:
+        return Verdict(phase, reason, f"Node {self.node.name}: {message}")

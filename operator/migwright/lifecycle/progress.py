@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterable
-from datetime import datetime
 
 from migwright.api.conditions import Phase, Reason, Verdict
 from migwright.api.miglayout import to_timedelta
 from migwright.api.mignode import Change, Stage, Stall, Victim
 from migwright.api.orders import Report
+from migwright.documents import some_of
 from migwright.hardware.inventory import GpuState
-from migwright.lifecycle import holders
+from migwright.lifecycle import holders, neighbours
 from migwright.lifecycle.observed import Observed
 from migwright.lifecycle.steps import Hold, Store
 from migwright.planning.planner import Plan, Terms, plan_states
@@ -30,15 +30,25 @@ _SHOWN = {
 class Underway:
     seen: Observed
     change: Change
-    now: datetime
 
     @property
     def overdue(self) -> bool:
-        return self.now >= self.change.deadline
+        return self.seen.at >= self.change.deadline
 
     @property
     def superseded(self) -> bool:
         return self.seen.digest != self.change.digest
+
+    @property
+    def must_yield(self) -> bool:
+        """Whether to drop the change, while that is still possible."""
+        seen = self.seen
+        return bool(self.superseded or neighbours.other_manager(seen) or neighbours.busy(seen.node))
+
+    @property
+    def homeless_note(self) -> str:
+        names = some_of(self.change.homeless)
+        return f"No node has a free device for evicted {names}." if names else ""
 
     @property
     def retry_advice(self) -> str:
@@ -54,13 +64,15 @@ class Underway:
 
     def verdict(self, message: str, reason: Reason | None = None) -> Verdict:
         phase, usual = _SHOWN[self.change.stage]
-        return Verdict(phase, reason or usual, f"Node {self.seen.node.name}: {message}")
+        return self.seen.verdict(phase, reason or usual, f"{message} {self.homeless_note}".rstrip())
 
     def wait(self, message: str, reason: Reason | None = None) -> Hold:
         return Hold(self.verdict(message, reason), None if self.overdue else self.change.deadline)
 
-    def stall_in_place(self, reason: Reason, message: str) -> Hold:
+    def stall_in_place(self, reason: Reason, message: str) -> Hold | Store:
         """Call for a person, but keep the change, which goes on if the node comes back."""
+        if not self.change.stuck:
+            return self.update(stuck=True)
         return Hold(dataclasses.replace(self.verdict(message, reason), phase=Phase.STALLED))
 
     def update(self, **changes: object) -> Store:
@@ -75,8 +87,9 @@ class Underway:
             Stage.REBOOTING: timeouts.reboot,
             Stage.VERIFYING: timeouts.verify,
         }.get(stage, timeouts.order)
-        deadline = self.now + to_timedelta(timeout)
-        return self.update(**{"stage": stage, "deadline": deadline, "order": None, **changes})
+        deadline = self.seen.at + to_timedelta(timeout)
+        fresh = {"order": None, "stuck": False, "excused": False}
+        return self.update(stage=stage, deadline=deadline, **(fresh | changes))
 
     def end(self, **record: object) -> Store:
         """Drop the change. With it go the cordon, the pause and the place in the budget."""

@@ -1,8 +1,8 @@
 """Whether an agent's report can be believed, and whether it shows working devices."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
-from datetime import datetime
 
 from migwright import documents
 from migwright.api.conditions import Phase, Reason, Verdict
@@ -14,12 +14,14 @@ from migwright.hardware.strategy import Strategy, offers, plain_device, plain_re
 from migwright.lifecycle.observed import Observed, Role
 from migwright.lifecycle.steps import Hold, Store
 
+_HAMI_SLOT = re.compile(r"(?<=^GPU-.{36})-\d+$")
+
 
 def current_report(seen: Observed) -> Report | Verdict:
     """Return the report of a live agent in this boot, or the reason why there is none."""
 
     def unknown(cause: str, reason: Reason = Reason.AGENT_UNAVAILABLE) -> Verdict:
-        return Verdict(Phase.UNKNOWN, reason, f"Node {seen.node.name}: {cause}")
+        return seen.verdict(Phase.UNKNOWN, reason, cause)
 
     report = seen.report
     if not seen.node.ready:
@@ -35,9 +37,7 @@ def current_report(seen: Observed) -> Report | Verdict:
     return report
 
 
-def await_reading(
-    seen: Observed, report: Report, meanwhile: Verdict, now: datetime
-) -> Store | Hold | None:
+def await_reading(seen: Observed, report: Report, meanwhile: Verdict) -> Store | Hold | None:
     """Ask for a reading, unless there is one from after all that could have outdated it."""
     record = seen.record
     token = documents.digest(
@@ -48,11 +48,11 @@ def await_reading(
         sorted(seen.node.allocatable.items()),
     )
     if record.reading is None or record.reading.token != token:
-        return Store(record.but(reading=Reading(token=token, asked_at=now)))
+        return Store(record.but(reading=Reading(token=token, asked_at=seen.at)))
     if report.token == token:
         return None
     deadline = record.reading.asked_at + to_timedelta(seen.settings.timeouts.reading)
-    if now < deadline:
+    if seen.at < deadline:
         return Hold(meanwhile, deadline)
     message = f"Node {seen.node.name}: its agent does not answer. Check the agent's log."
     return Hold(Verdict(Phase.UNKNOWN, Reason.AGENT_UNAVAILABLE, message))
@@ -60,8 +60,10 @@ def await_reading(
 
 def shortfall(seen: Observed, report: Report, strategy: Strategy, gpus: Collection[str]) -> str:
     """Say how what pods can request differs from what these GPUs have, if it does."""
+    if seen.slices:
+        return _unpublished(seen, report, gpus)
     offered = {
-        (plain_resource(devices.resource), plain_device(device_id))
+        (plain_resource(devices.resource), _HAMI_SLOT.sub("", plain_device(device_id)))
         for devices in report.offered
         for device_id in devices.ids
     }
@@ -74,3 +76,12 @@ def shortfall(seen: Observed, report: Report, strategy: Strategy, gpus: Collecti
     if counts != Counter(seen.node.allocatable):
         return "its allocatable resources lag behind the kubelet's devices"
     return ""
+
+
+def _unpublished(seen: Observed, report: Report, gpus: Collection[str]) -> str:
+    """Under DRA, it is ResourceSlices and not the kubelet that offer devices."""
+    published = frozenset[str]().union(*(each.uuids for each in seen.slices))
+    present = {o.uuid: gpu.uuid for gpu in report.gpus for o in offers(gpu, "mixed")}
+    missing = {uuid for uuid, gpu in present.items() if gpu in gpus} - published
+    stale = {uuid for uuid in published if uuid.startswith("MIG-")} - present.keys()
+    return "the DRA driver publishes other devices than it has" if missing or stale else ""

@@ -8,13 +8,14 @@ from migwright.lifecycle import readings
 from migwright.lifecycle.observed import Role
 from migwright.lifecycle.progress import Underway
 from migwright.lifecycle.steps import Evict, Step, Store
+from migwright.planning import orders
 
 MAX_REFUSALS = 3
 
 
 def pausing(work: Underway) -> Step:
     seen = work.seen
-    if work.superseded:
+    if work.must_yield:
         return work.end()
     if clients := [pod for pod in seen.live_pods.values() if pod.is_client]:
         if work.overdue:
@@ -31,12 +32,10 @@ def pausing(work: Underway) -> Step:
     if isinstance(report, Verdict):
         return _agent_absent(work) if work.overdue else _changing(work)
     plan = work.plan(report, work.change.after)
-    if plan.victims:
-        return _refused(work, f"{some_of(victim.name for victim in plan.victims)} arrived.")
-    gpus = tuple(
-        GpuOrder(target=each.target, may_destroy=tuple(each.destroy)) for each in plan.gpus
-    )
-    return _order(work, Stage.APPLYING, gpus)
+    # The agent looks for processes itself, but cannot see pods that only the API knows of.
+    if arrived := some_of(each.name for each in plan.disturbed if each.uid):
+        return _refused(work, f"{arrived} arrived.")
+    return _order(work, Stage.APPLYING, orders.forward(plan.gpus))
 
 
 def applying(work: Underway) -> Step:
@@ -50,7 +49,7 @@ def applying(work: Underway) -> Step:
         case Outcome.STARTED:
             return _await_result(work)
         case Outcome.DONE:
-            return work.advance(Stage.VERIFYING)
+            return _verify(work, progress)
         case Outcome.STILL_OFFERED:
             message = f"{progress.message} {work.retry_advice}"
             return work.give_up(Reason.CLIENTS_NOT_PAUSED, message)
@@ -86,7 +85,7 @@ def rolling_back(work: Underway) -> Step:
     if progress is None or progress.outcome is Outcome.STARTED:
         return _await_result(work)
     if progress.outcome is Outcome.DONE:
-        return work.advance(Stage.VERIFYING)
+        return _verify(work, progress)
     both = failure.but(message=f"{failure.message} Rolling back failed too: {progress.message}")
     return work.advance(Stage.STRANDED, failure=both)
 
@@ -94,13 +93,24 @@ def rolling_back(work: Underway) -> Step:
 def stranded(work: Underway) -> Step:
     """The GPUs are in neither state, so the cordon stays until a person has looked."""
     source = work.seen.source
-    if work.superseded and source is not None:
+    if work.superseded and source is not None and not (source.policy.paused or work.seen.paused):
         policy = source.policy.disruption
         fresh = {"source": source.ref, "digest": source.digest, "policy": policy}
-        return work.advance(Stage.CORDONING, failure=None, **fresh)
+        return work.advance(Stage.CORDONING, failure=None, restoring=False, gentle=False, **fresh)
     assert work.change.failure is not None
     message = f"{work.change.failure.message} It stays cordoned. Repair its GPUs."
     return work.stall_in_place(Reason.ROLLBACK_FAILED, f"{message} {work.retry_advice}")
+
+
+def _verify(work: Underway, progress: Progress) -> Store:
+    # The validator runs CUDA on any device, someone's or not, so it reruns only when it must.
+    change = work.change
+    switched = any(
+        a.mig_enabled != b.mig_enabled for a, b in zip(change.before, change.after, strict=False)
+    )
+    validators = [pod for pod in work.seen.live_pods.values() if pod.role is Role.VALIDATOR]
+    stale = tuple(pod.uid for pod in validators if switched or not pod.ready)
+    return work.advance(Stage.VERIFYING, validators=stale, note=progress.message)
 
 
 def _changing(work: Underway) -> Step:
@@ -140,14 +150,7 @@ def _refused(work: Underway, message: str) -> Store:
 
 
 def _roll_back(work: Underway, reason: Reason, message: str) -> Store:
-    made = {state.uuid: state.placements for state in work.change.after}
-    gpus = tuple(
-        GpuOrder(
-            target=state,
-            may_destroy=tuple(p for p in made.get(state.uuid, ()) if p not in state.placements),
-        )
-        for state in work.change.before
-    )
+    gpus = orders.backward(work.change.before, work.change.after)
     return _order(work, Stage.ROLLING_BACK, gpus, failure=Failure(reason=reason, message=message))
 
 

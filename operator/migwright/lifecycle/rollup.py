@@ -61,8 +61,8 @@ def _verdict(
 
 def _urgency(verdict: Verdict) -> int:
     """Put first the node that someone who asks "why is it not done?" wants to hear of."""
-    if verdict.phase is Phase.STALLED:
-        return 0
+    if verdict.phase is Phase.STALLED:  # The node that failed, before those it halted.
+        return 0 if verdict.reason == Reason.ROLLOUT_HALTED else -1
     if verdict.reason in (Reason.WAITING_FOR_BUDGET, Reason.PLANNING):
         return 3
     return 4 if verdict.phase is Phase.UNKNOWN else 2 if verdict.phase in _CHANGING else 1

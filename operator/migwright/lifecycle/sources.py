@@ -54,6 +54,8 @@ class Library:
         )
 
     def source(self, node_labels: Mapping[str, str], before: SourceRef | None) -> Source | None:
+        if node_labels.get(labels.OPT_OUT) == "false":
+            return None
         if name := node_labels.get(labels.CONFIG):
             return self._by_label(name, before if before and before.name == name else None)
         names = self.selecting(node_labels)

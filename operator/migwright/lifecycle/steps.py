@@ -6,6 +6,7 @@ from datetime import datetime
 from migwright.api.conditions import Verdict
 from migwright.api.mignode import MigNodeSpec
 from migwright.lifecycle.observed import Pod
+from migwright.lifecycle.rollout import Cost
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +25,13 @@ class Evict:
 
 
 @dataclasses.dataclass(frozen=True)
+class AskTurn:
+    """Ask the rollout whether this node may begin, and come back with the answer."""
+
+    cost: Cost
+
+
+@dataclasses.dataclass(frozen=True)
 class Hold:
     """Nothing more can be done until something changes, or until `wake_at`."""
 
@@ -31,4 +39,4 @@ class Hold:
     wake_at: datetime | None = None
 
 
-Step = Store | Evict | Hold
+Step = Store | Evict | AskTurn | Hold

@@ -1,14 +1,17 @@
 """The last stage: the clients are back, and the cordon waits for the kubelet to offer devices."""
 
 from migwright.api.conditions import Reason, Verdict
-from migwright.api.mignode import Verified
+from migwright.api.mignode import StuckMode, Verified
 from migwright.lifecycle import readings
 from migwright.lifecycle.progress import Underway
-from migwright.lifecycle.steps import Step, Store
+from migwright.lifecycle.steps import Evict, Step, Store
 
 
 def verifying(work: Underway) -> Step:
     seen, change = work.seen, work.change
+    stale = [pod for pod in seen.live_pods.values() if pod.uid in change.validators]
+    if untried := [pod for pod in stale if not pod.terminating and pod.uid not in seen.refusals]:
+        return Evict(tuple(untried))
     targets = change.before if change.failure else change.after
     waiting = work.wait("waiting for the device plugin to offer its devices.")
     report = readings.current_report(seen)
@@ -28,11 +31,21 @@ def verifying(work: Underway) -> Step:
 def _finish(work: Underway, gap: str) -> Store:
     change = work.change
     if change.failure and change.failure.reason == Reason.REBOOT_REQUIRED:
-        return work.end(stuck_mode_boot=change.boot_id)  # The next plan is at level Node.
+        stuck = StuckMode(boot_id=change.boot_id, message=change.failure.message)
+        return work.end(stuck_mode=stuck)  # The next plan is at level Node.
     if change.failure:
         message = f"{change.failure.message} It has its former layout. Remove the cause."
         return work.give_up(change.failure.reason, f"{message} {work.retry_advice}")
-    verified = Verified(boot_id=change.boot_id, digest=change.digest, gpus=change.after)
+    verified = Verified(
+        boot_id=change.boot_id,
+        digest=change.digest,
+        layout=change.source.name,
+        gpus=change.after,
+        changed=True,
+        note=f"{change.note} {work.homeless_note}".strip(),
+    )
+    if change.restoring and (restored := work.seen.record.verified):
+        verified = restored.but(boot_id=change.boot_id, gpus=change.after, note=verified.note)
     if gap:
         return work.give_up(Reason.DEVICES_NOT_ADVERTISED, gap, verified=verified)
     return work.end(verified=verified)

@@ -18,9 +18,16 @@ SYSTEM_NODE = "sandbox-system"
 _NAME = "[a-z0-9]([-a-z0-9.]{0,53}[a-z0-9])?"
 
 
+class Taint(Frozen):
+    key: str
+    value: str | None = None
+    effect: str = "NoSchedule"
+
+
 class SandboxNode(NodeFile):
     name: str = pydantic.Field("gpu", pattern=f"^{_NAME}$")
     labels: dict[str, str] = pydantic.Field({})
+    taints: tuple[Taint, ...] = ()
     count: int | None = pydantic.Field(None, ge=1, le=MAX_NODES)
     driver_version: str = pydantic.Field("580.178.04", pattern=r"^\d+(\.\d+)+$")
     plugin: Literal["operator", "standalone"] = "operator"

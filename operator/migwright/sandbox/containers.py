@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from migwright.documents import Json
 from migwright.kube.client import SERVICE_ACCOUNTS, Api
-from migwright.sandbox.control_plane import ControlPlane
+from migwright.sandbox.control_plane import ControlPlane, free_ports
 from migwright.sandbox.handle import inherited_environment
 from migwright.sandbox.host import SimulatedHost
 
@@ -16,7 +16,7 @@ _TOKEN_SECONDS = 30 * 24 * 3600
 
 def is_ours(pod: Json) -> bool:
     command = pod["spec"]["containers"][0].get("command", [])
-    return command[:2] in (["migwright", "controller"], ["migwright", "agent"])
+    return command[:2] in (["migwright", name] for name in ("controller", "agent", "uninstall"))
 
 
 async def start(
@@ -28,7 +28,7 @@ async def start(
     request = {"spec": {"boundObjectRef": bound_to, "expirationSeconds": _TOKEN_SECONDS}}
     account = f"{metadata['namespace']}/{spec['serviceAccountName']}"
     token = (await api.create(SERVICE_ACCOUNTS, account, request, "token"))["status"]["token"]
-    kubeconfig = host.root / f"{container['name']}.kubeconfig"
+    kubeconfig = host.root / f"{metadata['name']}.kubeconfig"
     control_plane.write_kubeconfig(kubeconfig, token)
 
     env = inherited_environment() | host.environment | {"KUBECONFIG": str(kubeconfig)}
@@ -46,5 +46,8 @@ async def start(
             with contextlib.suppress(ValueError):
                 env[name] = str(source / PurePosixPath(env[name]).relative_to(mount["mountPath"]))
 
-    log = "controller" if container["name"] == "controller" else f"agent-{spec['nodeName']}"
+    env["MIGWRIGHT_LISTEN"] = f"127.0.0.1:{free_ports(1)[0]}"  # All pods share one network here.
+    (host.root / f"{container['name']}.address").write_text(env["MIGWRIGHT_LISTEN"])
+
+    log = f"agent-{spec['nodeName']}" if container["name"] == "agent" else container["name"]
     return await control_plane.spawn(log, [sys.executable, "-P", "-m", *container["command"]], env)

@@ -30,7 +30,7 @@ class ControlPlane:
     def __init__(self, sandbox: Sandbox, binaries: Path, lock: int) -> None:
         self._sandbox, self._binaries, self._lock = sandbox, binaries, lock
         self._folder = sandbox.state
-        self._etcd, self._peer, self._port = _free_ports(3)
+        self._etcd, self._peer, self._port = free_ports(3)
         self.processes: dict[str, asyncio.subprocess.Process] = {}
 
     async def start(self) -> None:
@@ -155,7 +155,7 @@ class ControlPlane:
                 self.write_kubeconfig(kubeconfig, token)
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
         sockets = [
             stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)

@@ -12,15 +12,10 @@ from migwright.hardware import node_file
 from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.inventory import Gpu
 from migwright.hardware.names import NVIDIA, PciId, parse_profile
-from migwright.hardware.profiles import Profile, Table, whole_gpu
+from migwright.hardware.profiles import Profile, Table, nvml_enum, whole_gpu
 from migwright.sandbox.cluster_file import SandboxNode
 from migwright.sandbox.gpu import state
 
-_PROFILE_ENUMS = {
-    "1g": 0, "2g": 1, "3g": 2, "4g": 3, "7g": 4, "1g+me": 7, "2g+me": 8, "1g+gfx": 10,
-    "2g+gfx": 11, "4g+gfx": 12, "1g-me": 13, "2g-me": 14, "1g+me.all": 15, "2g+me.all": 16,
-}  # fmt: skip
-_DOUBLE_MEMORY_ENUM = 9
 _ASSUMED_SMS_A_SLICE = 14
 _FIRST_PID = 1000
 
@@ -139,16 +134,12 @@ def _card(gpu: Gpu, gpu_uuid: str, catalogue: Catalogue) -> state.Card:
 
 def _profile(profile: Profile, table: Table) -> state.Profile:
     """Where the catalogue lacks a figure, assume one."""
-    narrowest = min(each.size for each in table)
-    double_memory = profile.slices == 1 and profile.size > narrowest
     memory_gib = profile.memory_gib or parse_profile(profile.name).memory_gb or 0
     known_sms = [each.sms // each.slices for each in table if each.sms]
     return state.Profile(
         name=profile.name,
         id=profile.id,
-        enum=_DOUBLE_MEMORY_ENUM
-        if double_memory
-        else _PROFILE_ENUMS[f"{profile.slices}g{profile.suffix}"],
+        enum=nvml_enum(table, profile),
         slices=profile.slices,
         limit=profile.max_instances,
         starts=profile.starts,

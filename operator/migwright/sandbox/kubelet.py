@@ -20,6 +20,7 @@ from migwright.sandbox.host import SimulatedHost
 
 LEASE_SECONDS = 10
 RESTART_SECONDS = 0.5
+GRACE_SECONDS = 10
 
 _RESOURCES = {"cpu": "128", "memory": "1Ti", "pods": "250"}
 
@@ -67,6 +68,7 @@ class Kubelet:
         node_labels = manifests.node_labels(self.node, mig_capable=capable)
         self._posted = self._status()
         body = {"metadata": {"name": self.node.name, "labels": node_labels}, "status": self._posted}
+        body["spec"] = {"taints": [taint.to_json() for taint in self.node.taints]}
         uid = (await self.api.create(NODES, "", body))["metadata"]["uid"]
         owner = {"apiVersion": "v1", "kind": "Node", "name": self.node.name, "uid": uid}
         lease = {"metadata": {"name": self.node.name, "ownerReferences": [owner]}}
@@ -115,11 +117,14 @@ class Kubelet:
         self.wake.set()
 
     async def kill(self, component: str) -> bool:
-        for each in self._running.values():
-            if each.process and each.pod["spec"]["containers"][0]["name"] == component:
-                await _kill(each.process)
-                return True
-        return False
+        """Kill every replica, so that the leader is among them."""
+        own = (
+            r for r in self._running.values() if r.pod["spec"]["containers"][0]["name"] == component
+        )
+        processes = [each.process for each in own if each.process]
+        for process in processes:
+            await _kill(process)
+        return bool(processes)
 
     async def _sync(self) -> None:
         pods = {pod["metadata"]["uid"]: pod for pod in self.pods()}
@@ -185,6 +190,11 @@ class Kubelet:
 
     async def _keep_up(self, running: _Running) -> None:
         if running.process and running.process.returncode is not None:
+            if running.pod["spec"]["restartPolicy"] == "Never":
+                phase = "Failed" if running.process.returncode else "Succeeded"
+                await self._post_pod(running.pod, {"phase": phase}, ready=False)
+                self._ended.add(running.pod["metadata"]["uid"])
+                return
             running.process, running.up = None, False
             running.not_before = time.monotonic() + RESTART_SECONDS / 2
         if not running.up and time.monotonic() >= running.not_before:
@@ -211,6 +221,8 @@ class Kubelet:
 
     async def _stop(self, uid: str) -> None:
         if running := self._running.pop(uid, None):
+            if running.process and self._powered:
+                await _terminate(running.process)
             if running.process:
                 await _kill(running.process)
             if running.is_plugin and running.up:
@@ -219,8 +231,8 @@ class Kubelet:
 
     async def _post_pod(self, pod: Json, status: Json, *, ready: bool, restarts: int = 0) -> None:
         state: Json = {"running": {}} if ready else {"waiting": {"reason": "CrashLoopBackOff"}}
-        if status["phase"] == "Failed":
-            state = {"terminated": {"exitCode": 137}}
+        if status["phase"] != "Running":
+            state = {"terminated": {"exitCode": int(status["phase"] == "Failed")}}
         common = {"imageID": "", "ready": ready, "restartCount": restarts, "state": state}
         status = status | {
             "conditions": [{"type": "Ready", "status": str(ready)}],
@@ -256,3 +268,9 @@ async def _kill(process: asyncio.subprocess.Process) -> None:
     with contextlib.suppress(ProcessLookupError):
         process.kill()
     await process.wait()
+
+
+async def _terminate(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(ProcessLookupError, TimeoutError):
+        process.terminate()
+        await asyncio.wait_for(process.wait(), GRACE_SECONDS)

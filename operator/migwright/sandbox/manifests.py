@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from migwright.api import labels
+from migwright.api.settings import Settings
 from migwright.documents import Json
 from migwright.sandbox.cluster_file import SandboxNode
 
@@ -68,7 +69,10 @@ def _plugin(name: str, label: str, gate: str) -> Json:
                 "metadata": {"labels": {label: name}},
                 "spec": {
                     "nodeSelector": {gate: "true"},
-                    "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+                    "tolerations": [
+                        {"key": key, "operator": "Exists"}
+                        for key in ("nvidia.com/gpu", Settings().startup_taint)
+                    ],
                     "containers": [{"name": "plugin", "image": PLUGIN_IMAGE}],
                 },
             },

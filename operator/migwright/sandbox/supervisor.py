@@ -17,7 +17,7 @@ from migwright import assets, logs
 from migwright.documents import Json
 from migwright.hardware.catalogue import load_catalogue
 from migwright.kube import client, watching
-from migwright.kube.client import MIG_NODES, NODES, PODS, Api, ApiError, Kind
+from migwright.kube.client import MIG_NODES, NODES, PODS, Api, ApiError
 from migwright.sandbox import containers, manifests, workloads
 from migwright.sandbox.binaries import SandboxError
 from migwright.sandbox.cluster_file import SYSTEM_NODE, SandboxNode
@@ -25,7 +25,6 @@ from migwright.sandbox.control_plane import ControlPlane
 from migwright.sandbox.handle import NAMESPACE, Sandbox
 from migwright.sandbox.kubelet import Kubelet
 
-_DAEMON_SETS = Kind("apps", "v1", "daemonsets")
 _REBOOT_PROGRAM = "sandbox-reboot"
 
 log = structlog.get_logger(__name__)
@@ -44,7 +43,7 @@ class Supervisor:
     async def serve(self) -> None:
         await workloads.create_namespace(self._api, "gpu-operator", self._control_plane.until)
         for plugin in manifests.device_plugins():
-            await self._api.create(_DAEMON_SETS, "gpu-operator/", plugin)
+            await self._api.create(client.DAEMON_SETS, "gpu-operator/", plugin)
         await self._join(SandboxNode(name=SYSTEM_NODE, gpus=(), labels={manifests.SYSTEM: "true"}))
         server = await asyncio.start_unix_server(self._answer, self._sandbox.socket, limit=1 << 24)
         await server.serve_forever()
@@ -53,10 +52,11 @@ class Supervisor:
         """Install the chart, or upgrade it to other values."""
         ours = {
             "controller": {"nodeSelector": {manifests.SYSTEM: "true"}},
-            "agent": {"rebootCommand": [_REBOOT_PROGRAM]},
+            "agent": {"rebootCommand": [_REBOOT_PROGRAM], "enterHost": []},
         }
         command = ["upgrade", "--install", "migwright", str(assets.CHART), "--create-namespace"]
-        for number, each in enumerate((values, ours)):
+        # A short lease, so that a controller that was killed is soon replaced.
+        for number, each in enumerate(({"controller": {"leaseSeconds": 6}}, values, ours)):
             path = self._sandbox.state / f"values-{number}.json"
             path.write_text(json.dumps(each))
             command += ["--values", str(path)]
@@ -76,15 +76,10 @@ class Supervisor:
                 await self._api.request("DELETE", path, {"gracePeriodSeconds": 0})
         shutil.rmtree(kubelet.host.root)
 
-    async def power(self, node: str, on: bool) -> None:
-        kubelet = self._kubelet(node)
-        await (kubelet.power_on() if on else kubelet.power_off())
-
     async def reboot(self, node: str, by_agent: bool = False) -> None:
         kubelet = self._kubelet(node)
         await kubelet.power_off(by_agent=by_agent)
-        if not (kubelet.host.root / "stay-down").exists():
-            await kubelet.power_on()
+        await kubelet.power_on()
 
     async def kill(self, target: str) -> None:
         is_controller = target == "controller"
@@ -92,8 +87,26 @@ class Supervisor:
         if not await kubelet.kill("controller" if is_controller else "agent"):
             raise SandboxError(f"nothing of migwright is running for {target}")
 
+    async def api_server(self, action: str) -> None:
+        process = self._control_plane.processes["kube-apiserver"]
+        signals = {"freeze": signal.SIGSTOP, "thaw": signal.SIGCONT, "restart": signal.SIGKILL}
+        process.send_signal(signals[action])
+        if action == "restart":
+            await process.wait()
+            await self._control_plane.start_api_server()
+            await self._control_plane.until(
+                "the API server", lambda: self._api.get(NODES, SYSTEM_NODE)
+            )
+
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        commands: Any = (self.install, self.join, self.leave, self.power, self.reboot, self.kill)
+        commands: Any = (
+            self.install,
+            self.join,
+            self.leave,
+            self.reboot,
+            self.kill,
+            self.api_server,
+        )
         with contextlib.closing(writer):
             if line := await reader.readline():
                 name, arguments = json.loads(line)

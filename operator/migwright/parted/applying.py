@@ -1,0 +1,73 @@
+"""`apply`, `restore` and `assert`."""
+
+from collections.abc import Callable, Sequence
+
+from migwright.api.orders import Outcome
+from migwright.driver import executor
+from migwright.driver.gpus import Driver
+from migwright.driver.host import DriverError
+from migwright.hardware.inventory import Gpu, Process
+from migwright.hardware.node_file import GpuNode
+from migwright.hardware.usage import Usage, stranger
+from migwright.layout.rules import Layout
+from migwright.parted.hooks import Hooks
+from migwright.planning import orders
+from migwright.planning.planner import GpuPlan, Plan, Terms, plan_layout
+
+Planner = Callable[[GpuNode], Plan]
+
+
+def node_of(gpus: Sequence[Gpu]) -> GpuNode:
+    """With no cluster there is no device plugin to suit, and nobody whom we could evict."""
+    processes: dict[tuple[int, int | None], Sequence[Process]] = {}
+    for gpu in gpus:
+        processes[gpu.index, None] = gpu.processes
+        processes |= {(gpu.index, each.placement.start): each.processes for each in gpu.instances}
+    holders = {
+        slot: frozenset(stranger(str(each), "it is running") for each in found)
+        for slot, found in processes.items()
+    }
+    return GpuNode("", "none", tuple(gpus), Usage(holders))
+
+
+def apply(driver: Driver, planner: Planner, hooks: Hooks, *, mode_only: bool, reset: bool) -> None:
+    def plans() -> list[GpuPlan]:
+        plan = planner(node_of(driver.read()))
+        if plan.errors:
+            raise DriverError(" ".join(str(error) for error in plan.errors[:3]))
+        return [_mode_of(each) if mode_only else each for each in plan.gpus]
+
+    with hooks.around():
+        steps = plans()
+        if not any(step.changes for step in steps):
+            return None
+        if any(step.switches_mode for step in steps):
+            hooks.run("pre-apply-mode")
+        if not mode_only:
+            hooks.run("pre-apply-config")
+        steps = plans()  # The hooks may have stopped what held an instance.
+        outcome, message = executor.execute(driver, orders.forward(steps), (), reset=reset)
+        # A caller that sets only the mode reboots next, for which it must stay pending.
+        left_pending = outcome is Outcome.MODE_PENDING and mode_only
+        if outcome is Outcome.DONE or (left_pending and not reset):
+            return hooks.show(message)
+        if outcome is Outcome.REFUSED or left_pending:
+            raise DriverError(message)
+        back = orders.backward([s.gpu.state for s in steps], [s.target for s in steps])
+        outcome, more = executor.execute(driver, back, (), reset=reset)
+        result = "Rolled back." if outcome is Outcome.DONE else f"Rolling back failed too: {more}"
+        raise DriverError(f"{message} {result}")
+
+
+def is_applied(layout: Layout, gpus: Sequence[Gpu], *, mode_only: bool) -> bool:
+    rules = {gpu.index: layout.rule_for(gpu, gpus) for gpu in gpus}
+    if mode_only:
+        return all(not (rule := rules[g.index]) or rule.mig_enabled == g.mig_enabled for g in gpus)
+    plan = plan_layout(layout, node_of(gpus), Terms())
+    all_named = all(rules[gpu.index] for gpu in gpus if gpu.mig_capable)
+    return all_named and not plan.errors and not any(each.changes for each in plan.gpus)
+
+
+def _mode_of(plan: GpuPlan) -> GpuPlan:
+    placements = () if plan.switches_mode else plan.gpu.placements
+    return GpuPlan(plan.gpu, plan.target.but(placements=placements))

@@ -1,0 +1,63 @@
+"""The hooks file: commands to run around a change."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+
+import pydantic
+
+from migwright import documents
+from migwright.documents import Frozen
+from migwright.driver import host
+
+TIMEOUT_SECONDS = 600
+
+
+class _Command(Frozen, extra="ignore", coerce_numbers_to_str=True):
+    command: str
+    args: tuple[str, ...] | None = None
+    envs: dict[str, str] | None = None
+    workdir: str | None = None
+
+
+class _File(Frozen, extra="ignore"):
+    hooks: dict[str, tuple[_Command, ...] | None] = pydantic.Field({})
+
+
+@dataclasses.dataclass(frozen=True)
+class Hooks:
+    commands: Mapping[str, tuple[_Command, ...] | None]
+    variables: Mapping[str, str]
+    """Those of the subcommand's flags. A hook inherits nothing else."""
+    show: Callable[[str], None]
+
+    @classmethod
+    def read(
+        cls, data: bytes | None, variables: Mapping[str, str], show: Callable[[str], None]
+    ) -> "Hooks":
+        return cls(
+            documents.parse(_File, documents.load_one(data)).hooks if data else {}, variables, show
+        )
+
+    def run(self, name: str) -> None:
+        for hook in self.commands.get(name) or ():
+            command = [shutil.which(hook.command) or hook.command, *(hook.args or ())]
+            try:
+                env = {**(hook.envs or {}), **self.variables}
+                done = host.run(command, TIMEOUT_SECONDS, env=env, cwd=hook.workdir or None)
+                self.show(done.stdout + done.stderr)
+                host.check(done, hook.command)
+            except host.DriverError as error:
+                raise host.DriverError(f"error running {name} hook: {error}") from None
+
+    @contextlib.contextmanager
+    def around(self) -> Iterator[None]:
+        self.run("apply-start")
+        try:
+            yield
+        except Exception:
+            with contextlib.suppress(host.DriverError):  # The first error is the one to report.
+                self.run("apply-exit")
+            raise
+        self.run("apply-exit")

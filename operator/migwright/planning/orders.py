@@ -1,0 +1,23 @@
+"""Plans as orders for the executor, and the orders that take them back."""
+
+from collections.abc import Iterable
+
+from migwright.api.orders import GpuOrder
+from migwright.hardware.inventory import GpuState
+from migwright.planning.planner import GpuPlan
+
+
+def forward(plans: Iterable[GpuPlan]) -> tuple[GpuOrder, ...]:
+    return tuple(GpuOrder(target=plan.target, may_destroy=tuple(plan.destroy)) for plan in plans)
+
+
+def backward(before: Iterable[GpuState], after: Iterable[GpuState]) -> tuple[GpuOrder, ...]:
+    """A rollback may destroy only what the change made."""
+    made = {state.uuid: state.placements for state in after}
+    return tuple(
+        GpuOrder(
+            target=state,
+            may_destroy=tuple(p for p in made.get(state.uuid, ()) if p not in state.placements),
+        )
+        for state in before
+    )

@@ -1,0 +1,42 @@
+"""The design's invariants, judged from the writes and the simulated machines."""
+
+from migwright.api import labels
+
+
+def guard(world):
+    """Check each of the controller's writes as it is made, and the world after every tick."""
+    stored_victims = set()
+
+    def on_write(path, body):
+        if isinstance(body, list) and body[0]["path"] == "/spec":
+            stored_victims.update(
+                v["uid"] for v in body[0]["value"].get("change", {}).get("victims", ())
+            )
+        elif path.endswith("/eviction"):
+            uid = body["deleteOptions"]["preconditions"]["uid"]
+            assert uid in stored_victims, "evicted a pod that no stored plan names"
+        elif "/nodes/" in path and body.get("spec", {}).get("unschedulable"):
+            assert labels.UNDO in body["metadata"]["annotations"], "cordoned with no undo record"
+        elif (
+            "/nodes/" in path
+            and body["metadata"].get("labels", {}).get(labels.CONFIG_STATE) == "success"
+        ):
+            (node,) = (each for each in world.nodes if path.endswith(each.name))
+            # After a boot that the controller has not seen yet, it cannot know.
+            if node.seen.boot_id == node.host.boot_id:
+                assert offers_what_it_has(node), "success, but the kubelet offers something else"
+
+    def after_tick():
+        for node in world.nodes:
+            assert not node.machine.casualties, "a pod lost its device"
+
+    world.controller_api.on_write = on_write
+    world.invariants.append(after_tick)
+
+
+def offers_what_it_has(node):
+    cards = node.machine.cards
+    present = {
+        uuid for card in cards for uuid in (card.uuids()[1:] if card.mig_enabled else [card.uuid])
+    }
+    return present == {uuid for uuids in node.kubelet.devices.offered.values() for uuid in uuids}
