@@ -72,7 +72,7 @@ def load_all(data: bytes | str) -> list[tuple[Any, list[InputError]]]:
     try:
         _check_limits(data)
         loader = _Loader(data)
-        while loader.check_data():
+        while loader.check_data():  # type: ignore[no-untyped-call]
             loader.repeats = []
             if (document := loader.get_data()) is not None:
                 documents.append((document, loader.repeats))

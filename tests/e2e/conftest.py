@@ -10,10 +10,12 @@ _numbers = itertools.count()
 
 
 @pytest.fixture(scope="module")
-def sandbox(tmp_path_factory):
+def sandbox(request, tmp_path_factory):
     sandbox = Sandbox(tmp_path_factory.mktemp("sandbox"))
     with sandbox.running([], {}):
         yield sandbox
+    if getattr(request.module, "EXPECTS_ERRORS", False):
+        return
     # Anything else in a log is a traceback, and an error is a bug or a right that RBAC lacks.
     for log in (*sandbox.logs.glob("agent-*.log"), sandbox.logs / "controller.log"):
         for line in map(json.loads, log.read_text().splitlines()):

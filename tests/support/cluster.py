@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import subprocess
+import urllib.request
 from collections import Counter
 
 import tenacity
@@ -40,6 +41,22 @@ class Cluster:
         """Add nodes, each given as the rest of its entry in a cluster file."""
         self.nodes += nodes
         self.sandbox.join([documents.parse(SandboxNode, {"name": n, **nodes[n]}) for n in nodes])
+
+    def install(self, values):
+        """Upgrade the release, and wait until all its pods are new."""
+        self.sandbox.send("install", values=values)
+        for what in ("deployment/migwright-controller", "daemonset/migwright-agent"):
+            self.kubectl("rollout", "status", "-n", "migwright", what, "--timeout=90s")
+
+    def fetch(self, node, component, path):
+        """What a process's own port answers, or nothing while it is starting."""
+        address = (self.sandbox.host(node).root / f"{component}.address").read_text()
+        with (
+            contextlib.suppress(OSError),
+            urllib.request.urlopen(f"http://{address}{path}") as page,
+        ):
+            return page.read().decode()
+        return None
 
     def apply(self, *objects):
         self.kubectl(

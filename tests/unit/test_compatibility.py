@@ -21,7 +21,7 @@ mig-configs:
     - {devices: all, mig-enabled: null, mig-devices: null, device-filter: ""}
     - {devices: [0, 0, 1, -1, 99], mig-enabled: on, mig-devices: {1g.10gb: 7, 2g.20gb: 0}}
     - {devices: [], mig-enabled: false}
-    - device-filter: ["548737246:0x153310DE", "04055010336"]
+    - device-filter: ["548737246:0x153310DE", "04054410336"]
       devices: all
       mig-enabled: true
       mig-devices: {1g.10gb+me: 1, 1c.1g.20gb: 2}
