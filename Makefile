@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PROMTOOL ?= $(or $(shell command -v promtool),.venv/promtool/usr/bin/promtool)
+APT := apt-get -qq -o Dir::State::Lists="$$PWD/lists" -o Dir::Cache="$$PWD" -o APT::Sandbox::User=root
 
-.PHONY: install demo test test-unit test-image test-hardware soak manifests lint format crds picture clean
+.PHONY: install demo test test-unit test-image test-rules test-hardware soak
+.PHONY: bench bench-scale manifests lint format crds picture clean
 
 install: $(INSTALLED)
 
@@ -24,6 +27,15 @@ test-unit: install
 test-image: install
 	$(BIN)/pytest tests/image
 
+test-rules: $(PROMTOOL)
+	$(PROMTOOL) check rules deploy/monitoring/rules.yaml
+	$(PROMTOOL) test rules tests/rules/rules_test.yaml
+
+# conda-forge's Prometheus lacks it. This unpacks Debian's, and needs no root.
+.venv/promtool/usr/bin/promtool: | $(INSTALLED)
+	mkdir -p .venv/promtool/lists/partial
+	cd .venv/promtool && $(APT) update && $(APT) download prometheus && dpkg -x prometheus_*.deb .
+
 # Destroys and restores the instances of a real GPU, so it must be named: GPU=GPU-<uuid>
 test-hardware: install
 	$(if $(GPU),,$(error Name a spare GPU: make test-hardware GPU=GPU-<uuid>))
@@ -31,6 +43,12 @@ test-hardware: install
 
 soak: install
 	$(BIN)/pytest tests/lifecycle/test_stateful.py --soak
+
+bench: install
+	$(BIN)/python -m benchmarks $(ROWS)
+
+bench-scale: install
+	$(BIN)/python -m benchmarks --scale $(ROWS)
 
 manifests: install
 	mkdir -p dist

@@ -181,10 +181,10 @@ spec:
                       type: string
                     x-kubernetes-validations:
                     - rule: '!["nvidia.com/gpu.product", "nvidia.com/gpu.count", "nvidia.com/gpu.memory",
-                        "nvidia.com/mig.config.state", "nvidia.com/gpu.deploy.device-plugin", "nvidia.com/gpu.deploy.gpu-feature-discovery",
-                        "nvidia.com/gpu.deploy.dcgm-exporter", "nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.nvsm",
-                        "nvidia.com/gpu.deploy.client", "nvidia.com/gpu.deploy.dra-driver"].exists(key,
-                        key in self)'
+                        "nvidia.com/mig.config.state", "migwright.io/isolation", "nvidia.com/gpu.deploy.device-plugin",
+                        "nvidia.com/gpu.deploy.gpu-feature-discovery", "nvidia.com/gpu.deploy.dcgm-exporter",
+                        "nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.nvsm", "nvidia.com/gpu.deploy.client",
+                        "nvidia.com/gpu.deploy.dra-driver"].exists(key, key in self)'
                       message: 'a layout changes this label: choose GPUs with gpus[].models'
                   matchExpressions:
                     maxItems: 64
@@ -217,9 +217,10 @@ spec:
                             type: string
                       x-kubernetes-validations:
                       - rule: '!(self.key in ["nvidia.com/gpu.product", "nvidia.com/gpu.count", "nvidia.com/gpu.memory",
-                          "nvidia.com/mig.config.state", "nvidia.com/gpu.deploy.device-plugin", "nvidia.com/gpu.deploy.gpu-feature-discovery",
-                          "nvidia.com/gpu.deploy.dcgm-exporter", "nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.nvsm",
-                          "nvidia.com/gpu.deploy.client", "nvidia.com/gpu.deploy.dra-driver"])'
+                          "nvidia.com/mig.config.state", "migwright.io/isolation", "nvidia.com/gpu.deploy.device-plugin",
+                          "nvidia.com/gpu.deploy.gpu-feature-discovery", "nvidia.com/gpu.deploy.dcgm-exporter",
+                          "nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.nvsm", "nvidia.com/gpu.deploy.client",
+                          "nvidia.com/gpu.deploy.dra-driver"])'
                         message: 'a layout changes this label: choose GPUs with gpus[].models'
                       - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
                           > 0)
@@ -270,11 +271,24 @@ spec:
                       - rule: self.map(name, name.matches('^[1-9]'), int(name.substring(0, 1)) * self[name]).sum()
                           <= 7
                         message: no GPU has more than 7 compute slices; counts are for each GPU
+                    onDemand:
+                      maxItems: 16
+                      type: array
+                      description: The profiles into which the rest of each GPU is cut for waiting pods,
+                        such as [1g, 2g, 3g]. The instances are then a floor that is always there. Nobody
+                        is evicted for such a cut.
+                      items:
+                        maxLength: 40
+                        type: string
+                      x-kubernetes-validations:
+                      - rule: self.all(name, name.matches('(?i)^(([1-9])c[.])?([1-9])g([.]([0-9]{1,4})gb)?([+-][a-z]+([.][a-z]+)?(,[a-z]+([.][a-z]+)?)*)?$'))
+                        message: write profile names like 3g, 1g.10gb or 1g.10gb+me
                   x-kubernetes-validations:
-                  - rule: '!has(self.migEnabled) || self.migEnabled || !has(self.instances) || size(self.instances)
-                      == 0'
+                  - rule: '!has(self.migEnabled) || self.migEnabled || ((!has(self.instances) || size(self.instances)
+                      == 0) && !(has(self.onDemand) && size(self.onDemand) > 0))'
                     message: 'a GPU with migEnabled: false cannot have instances'
-                  - rule: has(self.migEnabled) || has(self.instances)
+                  - rule: has(self.migEnabled) || has(self.instances) || (has(self.onDemand) && size(self.onDemand)
+                      > 0)
                     message: 'give instances, or migEnabled: false'
           status:
             type: object

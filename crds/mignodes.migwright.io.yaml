@@ -104,12 +104,13 @@ spec:
                   type: string
               reading:
                 required:
-                - token
+                - basis
                 - askedAt
                 type: object
                 properties:
-                  token:
+                  basis:
                     type: string
+                    description: A hash of all that could outdate it.
                   askedAt:
                     format: date-time
                     type: string
@@ -179,8 +180,12 @@ spec:
                         type: string
                         description: IfNeeded drains and reboots a node whose GPUs cannot change their
                           MIG mode any other way.
-                  restoring:
-                    type: boolean
+                  purpose:
+                    enum:
+                    - Layout
+                    - Restore
+                    - Demand
+                    type: string
                   exempt:
                     type: boolean
                     description: It takes no place in the budget.
@@ -497,6 +502,96 @@ spec:
                           type: string
                         uid:
                           type: string
+              cuts:
+                type: array
+                description: The last, and the earlier ones that still cool down or whose pods still wait.
+                items:
+                  required:
+                  - digest
+                  - at
+                  - pods
+                  - slots
+                  type: object
+                  description: Idle instances cut anew for waiting pods.
+                  properties:
+                    digest:
+                      type: string
+                    at:
+                      format: date-time
+                      type: string
+                      description: When it was decided, and then when it ended.
+                    pods:
+                      type: array
+                      description: The UIDs of the pods that it is for.
+                      items:
+                        type: string
+                    slots:
+                      type: array
+                      description: The instances that they should take.
+                      items:
+                        required:
+                        - gpu
+                        - placement
+                        type: object
+                        properties:
+                          gpu:
+                            type: string
+                          placement:
+                            required:
+                            - profile
+                            - start
+                            - compute
+                            type: object
+                            description: 'A GPU instance by what outlives it: UUIDs and instance ids may
+                              or may not return.'
+                            properties:
+                              profile:
+                                type: string
+                              start:
+                                minimum: 0
+                                type: integer
+                              compute:
+                                type: array
+                                description: The slices of each of its compute instances, largest first.
+                                items:
+                                  type: integer
+                    targets:
+                      type: array
+                      description: Empty once it has ended.
+                      items:
+                        required:
+                        - uuid
+                        - migEnabled
+                        type: object
+                        description: What a change can set on one GPU.
+                        properties:
+                          uuid:
+                            type: string
+                          migEnabled:
+                            type: boolean
+                          placements:
+                            type: array
+                            items:
+                              required:
+                              - profile
+                              - start
+                              - compute
+                              type: object
+                              description: 'A GPU instance by what outlives it: UUIDs and instance ids
+                                may or may not return.'
+                              properties:
+                                profile:
+                                  type: string
+                                start:
+                                  minimum: 0
+                                  type: integer
+                                compute:
+                                  type: array
+                                  description: The slices of each of its compute instances, largest first.
+                                  items:
+                                    type: integer
+                    failure:
+                      type: string
           status:
             type: object
             description: The state of one node's GPUs.
@@ -549,6 +644,10 @@ spec:
                 - Unknown
                 type: string
                 description: Where the node is in a change.
+              since:
+                format: date-time
+                type: string
+                description: When it entered that phase.
               layout:
                 type: string
                 description: The name of the node's layout.
@@ -571,8 +670,8 @@ spec:
                     type: string
                   token:
                     type: string
-                    description: Echoes spec.reading.token, to show that this was read after it was asked
-                      for.
+                    description: Echoes the hash of spec.reading, to show that this was read after it
+                      was asked for.
                   error:
                     type: string
                   note:
@@ -762,6 +861,8 @@ spec:
                         pod:
                           type: string
                           description: 'namespace/name: the kubelet gives no UID.'
+                        container:
+                          type: string
                   order:
                     required:
                     - id

@@ -47,6 +47,23 @@ clients:
   - matchLabels: {name: nvidia-device-plugin-ds}
   - matchLabels: {app.kubernetes.io/component: hami-device-plugin}
 
+# For layouts with onDemand.
+onDemand:
+  # How long waiting pods are gathered before each decision.
+  gather: 10s
+  # How long a new instance is kept for its pod.
+  coolDown: 1m
+  # How many nodes are cut at once. Rollouts count their own.
+  maxChangingNodes: 4
+
+# For the Prometheus Operator and Grafana's sidecar.
+monitoring:
+  podMonitors: false
+  rules: false
+  dashboard: false
+  # Put on the PodMonitors and the PrometheusRule, for Prometheus to select them by.
+  labels: {}
+
 # Keep pause plus order under 5m: after that the kubelet forgets the stopped device plugin.
 timeouts:
   reading: 2m

@@ -28,5 +28,3 @@ def configure(level: str = "INFO") -> None:
     )
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
     logging.captureWarnings(True)
-    # At INFO, kopf reports a succeeded handler for every event it delivers.
-    logging.getLogger("kopf").setLevel(logging.WARNING)

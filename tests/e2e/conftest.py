@@ -12,7 +12,7 @@ _numbers = itertools.count()
 @pytest.fixture(scope="module")
 def sandbox(request, tmp_path_factory):
     sandbox = Sandbox(tmp_path_factory.mktemp("sandbox"))
-    with sandbox.running([], {}):
+    with sandbox.running([], getattr(request.module, "VALUES", {})):
         yield sandbox
     if getattr(request.module, "EXPECTS_ERRORS", False):
         return

@@ -47,7 +47,7 @@ def test_one_pod_goes_and_the_others_keep_their_devices(cluster):
         assert cluster.machine("h200").allocations[name] == held[name]
         assert listed >= set(held[name])
     described = cluster.kubectl("describe", "mignode", "h200")
-    assert all(phase in described for phase in ("Draining", "Reconfiguring", "Applied"))
+    assert all(phase in described for phase in (f"{ns}/at-5 to leave", "Applied"))
 
 
 def test_an_a100_goes_from_mig_off_through_two_layouts_and_back(cluster):

@@ -1,6 +1,7 @@
 """What happens to an installation over its life: outages, upgrades and its removal."""
 
 import json
+import shutil
 
 import pytest
 
@@ -78,13 +79,14 @@ def test_a_leader_cut_off_from_the_api_stops_and_the_change_outlives_the_outage(
     assert leader(cluster) != first
 
 
-def test_an_upgrade_in_mid_rollout_updates_the_crds_and_recuts_nothing(cluster):
+def test_an_upgrade_in_mid_rollout_updates_the_crds_and_recuts_nothing(cluster, tmp_path):
+    earlier = shutil.copytree(assets.CHART, tmp_path / "chart")
+    crd = earlier / "definitions/miglayouts.migwright.io.yaml"
+    crd.write_text(crd.read_text().replace("name: Nodes", "name: Earlier"))
+    cluster.install({}, chart=str(earlier))
+    assert "Earlier" in cluster.kubectl("get", "crd", "-o", "json")
     cluster.join(first={"labels": POOL, "gpus": [sevens("H200")]})
     busy_node(cluster, "second")
-    # The release before had no such column.
-    column = [{"op": "remove", "path": "/spec/versions/0/additionalPrinterColumns/0"}]
-    crd = ("crd/miglayouts.migwright.io", "--field-manager=helm")
-    cluster.kubectl("patch", *crd, "--type=json", "-p", json.dumps(column))
     cluster.apply(mig_layout("upgrade", HALVED, selects=POOL))
     cluster.says("mignode/second", "Draining")
     calls = cluster.machine("first").calls
@@ -96,7 +98,7 @@ def test_an_upgrade_in_mid_rollout_updates_the_crds_and_recuts_nothing(cluster):
 
     assert (cluster.counts("first"), cluster.counts("second")) == (DONE, DONE)
     assert cluster.machine("first").calls == calls
-    assert "NODES" in cluster.kubectl("get", "miglayouts")
+    assert "Earlier" not in cluster.kubectl("get", "crd", "-o", "json")
 
 
 def test_an_uninstall_in_mid_change_leaves_the_partitions_and_none_of_our_marks(cluster):

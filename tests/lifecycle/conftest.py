@@ -1,3 +1,4 @@
+import asyncio
 import tempfile
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from migwright import assets
 from migwright.kube import client
 from migwright.sandbox.handle import Sandbox
+from support import cli
 from support.world import World
 
 
@@ -38,3 +40,12 @@ def folder():
 async def world(api, folder):
     async with World(api, folder) as world:
         yield world
+
+
+@pytest.fixture
+def kubectl_mig(control_plane):
+    async def run(*arguments, stdin=None):
+        connection = ("--kubeconfig", control_plane.kubeconfig)
+        return await asyncio.to_thread(cli.run, *arguments, *connection, stdin=stdin)
+
+    return run

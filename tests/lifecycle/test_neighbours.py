@@ -142,6 +142,7 @@ async def test_the_validator_reruns_only_after_a_mode_change_or_when_failing(
     await world.api.patch(PODS, world.key("validator"), {"status": status}, "status")
     await world.apply(HALVED)
     await node.says("Applied")
+    await world.tick()
     assert ("validator" not in node.workloads) == restarted
 
 

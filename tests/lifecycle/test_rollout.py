@@ -1,15 +1,16 @@
 import asyncio
-import json
+import functools
 from datetime import timedelta
 
 import pytest
 
 from migwright.api import labels
 from migwright.api.mignode import Stage
+from migwright.kube import watching
 from migwright.kube.client import EVENTS, MIG_LAYOUTS, MIG_NODES, PODS
 from migwright.sandbox.gpu import state
 from migwright.sandbox.gpu.state import Fault
-from support import cli, machines
+from support import machines
 from support.build import gpu, sevens
 from support.scenes import FOUR_AND_A_HALF, HALVED, SEVEN, SMALL, busy_h200
 
@@ -31,22 +32,13 @@ def watch_cordons(world):
     return sets
 
 
-@pytest.fixture
-def kubectl_mig(control_plane):
-    async def run(*arguments):
-        return await asyncio.to_thread(
-            cli.run, *arguments, "--kubeconfig", control_plane.kubeconfig
-        )
-
-    return run
-
-
 @pytest.mark.parametrize(("budget", "cap", "most"), [(1, None, 1), ("75%", None, 3), (9, 2, 2)])
 async def test_a_canary_goes_first_and_the_budget_holds_across_restarts(world, budget, cap, most):
     world.configure(maxChangingNodes=cap)
     await world.add_nodes(*[IDLE] * 4)
     sets = watch_cordons(world)
-    world.invariants.append(lambda: len(sets) % 2 and world.restart_controller())
+    restart_once_at = functools.cache(lambda _: world.restart_controller())
+    world.invariants.append(lambda: restart_once_at(len(sets)))
     await world.apply(HALVED, rollout={"maxUnavailable": budget})
     await world.until(
         lambda: all(node.placements == [FOUR_AND_A_HALF] for node in world.nodes), "all"
@@ -189,8 +181,8 @@ async def test_an_eviction_into_nowhere_draws_a_warning(world, room):
     await world.apply(HALVED)
     await node.says("Applied")
     fields = f"involvedObject.name={world.name}-goes,reason=EvictedForMigChange"
-    (event,) = [each async for each in world.api.each(EVENTS, fields=fields)]
-    assert event["type"] == ("Normal" if room else "Warning")
+    types = [each["type"] async for each in world.api.each(EVENTS, fields=fields)]
+    assert types == ([] if room else ["Warning"])
     assert (f"No node has a free device for evicted {world.key('goes')}" in node.message) != room
 
 
@@ -202,7 +194,7 @@ async def test_drift_is_repaired_three_times_an_hour_and_no_more(world):
         with node.host.machine.edit() as machine:
             machine.cards[0].instances.pop()
         world.skip(minutes=2)
-        await node.says("DriftLimit" if last else "Draining")
+        await node.says("DriftLimit" if last else "Reconfiguring")
         await node.says("DriftLimit" if last else "Applied")
     world.skip(hours=2)
     assert await world.writes_of_more_passes() == []
@@ -273,12 +265,15 @@ async def test_objects_made_again_under_the_same_name_are_new_objects(world):
     assert node.is_unmarked
 
 
-async def test_a_deletion_that_a_watch_lost_is_found_by_the_next_list(world):
+async def test_a_deletion_that_a_watch_lost_is_found_by_listing_again(world):
     node = await world.add_node(busy_h200())
     pods, gone = world.fleet.pods, await world.api.get(PODS, world.key("goes"))
     await world.delete(PODS, world.key("goes"))
-    await pods.resync(world.api)
-    pods.watched("MODIFIED", json.loads(json.dumps(gone)))  # An old event, delivered late.
-    assert world.key("goes") not in pods.items
-    await world.apply(HALVED)
-    await node.says("Applied")
+    noticed = asyncio.Event()
+    pods.changed, pods.position = (lambda key, old, new: new or noticed.set()), "1"  # Long expired.
+
+    await asyncio.wait_for(watching.keeping(world.api, [pods], noticed.wait), 60)
+    pods.put(gone)  # An old answer, delivered late.
+
+    assert set(pods.items) & {world.key("goes"), world.key("stays")} == {world.key("stays")}
+    assert node.machine.calls == []

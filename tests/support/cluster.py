@@ -42,9 +42,9 @@ class Cluster:
         self.nodes += nodes
         self.sandbox.join([documents.parse(SandboxNode, {"name": n, **nodes[n]}) for n in nodes])
 
-    def install(self, values):
+    def install(self, values, **chart):
         """Upgrade the release, and wait until all its pods are new."""
-        self.sandbox.send("install", values=values)
+        self.sandbox.send("install", values=values, **chart)
         for what in ("deployment/migwright-controller", "daemonset/migwright-agent"):
             self.kubectl("rollout", "status", "-n", "migwright", what, "--timeout=90s")
 

@@ -16,8 +16,10 @@ from migwright import documents
 from migwright.agent.worker import Agent
 from migwright.api import labels
 from migwright.api.settings import Settings
+from migwright.controller.demand import DemandReconciler
 from migwright.controller.fleet import Fleet
 from migwright.controller.layouts import LayoutReconciler
+from migwright.controller.metrics import Metrics
 from migwright.controller.nodes import AT_ONCE, NodeReconciler
 from migwright.driver.gpus import Driver
 from migwright.driver.host import HostSettings
@@ -250,7 +252,11 @@ class World:
 
     def restart_controller(self):
         self.fleet = Fleet(self._settings, lambda _: None)
-        self._node_reconciler = NodeReconciler(self.controller_api, self.fleet, self.now)
+        self.metrics = Metrics(self.fleet)
+        self._node_reconciler = NodeReconciler(
+            self.controller_api, self.fleet, self.now, self.metrics
+        )
+        self._demand_reconciler = DemandReconciler(self.controller_api, self.fleet, self.now)
         self._layout_reconciler = LayoutReconciler(self.controller_api, self.fleet, self.now)
         if self._has_dra:
             self.fleet.watch_dra(self._has_dra)
@@ -320,6 +326,12 @@ class World:
         with contextlib.suppress(ApiError):
             await self.api.request("DELETE", kind.path(key), {"gracePeriodSeconds": 0})
 
+    async def submit(self, name, resource, **spec):
+        """Create a pod for which the scheduler will find no node."""
+        spec.setdefault("nodeSelector", {"world": self.name})
+        await self.create(PODS, build.pod(self.key(name), {f"nvidia.com/{resource}": 1}, **spec))
+        await self.until(lambda: self.fleet.pods.items[self.key(name)].waiting, f"{name} to wait")
+
     async def protect(self, name):
         """Give a pod a disruption budget that allows nothing."""
         body = build.disruption_budget(self.key(name), f"{self.name}-{name}")
@@ -339,6 +351,7 @@ class World:
         try:
             for node in self.nodes:
                 await self._reconcile(node)
+            await self._demand_reconciler.reconcile("")
             for name in list(self.fleet.layouts.items):
                 await self._layout_reconciler.reconcile(name)
         except Killed:

@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-import time
 import urllib.error
 import urllib.request
 from datetime import UTC, datetime
 
 import pytest
+from prometheus_client import CollectorRegistry
 
 from migwright.api.conditions import Phase, Verdict
 from migwright.api.miglayout import MigLayoutStatus
@@ -15,6 +15,7 @@ from migwright.kube import client, probes, watching
 from migwright.layout.files import from_mig_layout
 from migwright.lifecycle.rollup import layout_status
 from migwright.sandbox.control_plane import free_ports
+from support import cli
 from support.build import mig_layout
 from support.scenes import HALVED
 
@@ -35,21 +36,27 @@ def test_a_layout_of_5000_stalled_nodes_keeps_a_small_status():
     assert (status.stalled, len(json.dumps(status.to_json())) < 5000) == (5000, True)
 
 
-async def test_the_probe_fails_while_a_watch_owes_what_a_list_has_found(monkeypatch):
+async def test_the_probe_fails_when_a_watch_cannot_be_kept_up(tmp_path, monkeypatch):
+    probed, closed = (f"127.0.0.1:{port}" for port in free_ports(2))
+    config = {
+        "current-context": "x",
+        "contexts": [{"name": "x", "context": {"cluster": "x"}}],
+        "clusters": [{"name": "x", "cluster": {"server": f"http://{closed}"}}],
+    }
     mirror = watching.Mirror(client.NODES, dict, lambda *_: None)
-    node = {"metadata": {"name": "a", "resourceVersion": "7"}}
-    address = f"127.0.0.1:{free_ports(1)[0]}"
 
     def probe():
-        with urllib.request.urlopen(f"http://{address}/healthz") as page:
+        with urllib.request.urlopen(f"http://{probed}/healthz") as page:
             return page.status
 
-    async with probes.serving(address, lambda: watching.ailment([mirror])):
-        with monkeypatch.context() as past:
-            past.setattr(time, "monotonic", lambda: -watching.DEAD_SECONDS)
-            mirror.put(node)
+    async def check():
+        assert await asyncio.to_thread(probe) == 200
+        monkeypatch.setattr(watching, "DEAD_SECONDS", 0)
         with pytest.raises(urllib.error.HTTPError, match="503"):
             await asyncio.to_thread(probe)
 
-        mirror.watched("MODIFIED", node)
-        assert await asyncio.to_thread(probe) == 200
+    async with (
+        probes.serving(probed, lambda: watching.ailment([mirror]), CollectorRegistry()),
+        client.connect("test", kubeconfig=cli.write(tmp_path / "config", config)) as api,
+    ):
+        await watching.keeping(api, [mirror], check)

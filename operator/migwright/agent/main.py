@@ -6,7 +6,9 @@ import time
 from pathlib import Path
 
 import structlog
+from prometheus_client import CollectorRegistry
 
+from migwright.agent.metrics import SliceMemory
 from migwright.agent.worker import Agent
 from migwright.driver.gpus import Driver
 from migwright.driver.host import Host
@@ -45,5 +47,7 @@ async def run(name: str, kubelet_socket: Path, address: str) -> None:
     async with client.connect("migwright-agent") as api:
         agent = Agent(name=name, api=api, driver=driver, kubelet=Kubelet(kubelet_socket))
         log.info("agent started", node=name)
-        async with probes.serving(address, ailment):
+        registry = CollectorRegistry()
+        registry.register(SliceMemory(agent))
+        async with probes.serving(address, ailment, registry):
             await watching.run(api, [agent.mirror], work)

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import structlog
 
-from migwright.api.mignode import MigNodeSpec
-from migwright.api.orders import PROTOCOL, Order, Outcome, Progress, Report
+from migwright.api.mignode import MigNodeSpec, Stage
+from migwright.api.orders import PROTOCOL, Allocation, Order, Outcome, Progress, Report
 from migwright.documents import some_of
 from migwright.driver import executor
-from migwright.driver.gpus import Driver
+from migwright.driver.gpus import Driver, Memory
 from migwright.driver.host import DriverError
 from migwright.driver.systemd import Systemd
 from migwright.hardware.inventory import Gpu
@@ -53,7 +53,9 @@ class Agent:
         )
         self._gpus: tuple[Gpu, ...] | DriverError = ()
         self._read_at: float | None = None
-        self._read_for = ""
+        self._read_for: object = None
+        self.memory: tuple[Memory, ...] = ()
+        self.allocations: tuple[Allocation, ...] = ()
         self._progress: Progress | None = None
         self._recorded: str | None = None
         self._note: str | None = None
@@ -71,7 +73,7 @@ class Agent:
         if order and order.boot_id == self.driver.host.boot_id() and not self._is_finished(order):
             await self._carry_out(order, node, version)
         report = await self._look(node.record)
-        if (node_now := self.mirror.items.get(self.name)) and node_now.report != report:
+        if (node_now := self.mirror.items.get(self.name)) and _is_worth_writing(report, node_now):
             await self._write(report, None)
         return self._pace(node.record, report.error).kubelet
 
@@ -137,28 +139,29 @@ class Agent:
         token = record.reading.token if record.reading else ""
         if record.verified and record.verified.layout != self._recorded:
             self._note = await asyncio.to_thread(self._tend_host, record)
-        interval = self._pace(record, isinstance(self._gpus, DriverError)).driver
-        if (
-            token != self._read_for
-            or self._read_at is None
-            or self.clock() - self._read_at > interval
-        ):
-            try:
-                self._gpus = await asyncio.to_thread(self.driver.read)
-            except DriverError as error:
-                self._gpus = error
-            self._note = await asyncio.to_thread(self._tend_host, record)
-            self._read_at, self._read_for = self.clock(), token
-        report = Report(
-            boot_id=self.driver.host.boot_id(), token=token, order=self._progress, note=self._note
-        )
-        if isinstance(self._gpus, DriverError):
-            return report.but(error=f"{self._gpus}. Check that the driver is installed and loaded.")
+        report = Report(boot_id=self.driver.host.boot_id(), token=token, order=self._progress)
         try:
-            offered, allocations = await self.kubelet.offered(), await self.kubelet.allocations()
+            offered, self.allocations = (
+                await self.kubelet.offered(),
+                await self.kubelet.allocations(),
+            )
         except KubeletError as error:
             return report.but(error=str(error))
-        return report.but(gpus=self._gpus, offered=offered, allocations=allocations)
+
+        interval = self._pace(record, isinstance(self._gpus, DriverError)).driver
+        is_old = self._read_at is None or self.clock() - self._read_at > interval
+        # A pod that has come or gone has brought or taken its processes.
+        if is_old or (token, self.allocations) != self._read_for:
+            try:
+                self._gpus, self.memory = await asyncio.to_thread(self.driver.read_with_memory)
+            except DriverError as error:
+                self._gpus, self.memory = error, ()
+            self._note = await asyncio.to_thread(self._tend_host, record)
+            self._read_at, self._read_for = self.clock(), (token, self.allocations)
+        report = report.but(note=self._note)
+        if isinstance(self._gpus, DriverError):
+            return report.but(error=f"{self._gpus}. Check that the driver is installed and loaded.")
+        return report.but(gpus=self._gpus, offered=offered, allocations=self.allocations)
 
     def _tend_host(self, record: MigNodeSpec) -> str | None:
         """Do the chores that a crash may have cut short, and say which cannot be done."""
@@ -177,6 +180,20 @@ class Agent:
     async def _write(self, report: Report, version: str | None) -> None:
         self.mirror.put(
             await self.api.put_field(
-                MIG_NODES, self.name, "/status/agent", report.to_json(), version=version
+                MIG_NODES, self.name, "/status/agent", report.compact(), version=version
             )
         )
+
+
+def _is_worth_writing(report: Report, node: objects.MigNode) -> bool:
+    """In a change, keep back what the controller cannot use yet."""
+    stored, change = node.report, node.record.change
+    if stored is None:
+        return True
+    if change and change.stage in (Stage.PAUSING, Stage.APPLYING):
+        report = report.but(offered=stored.offered) if report.order == stored.order else report
+    if change and change.stage is Stage.EVICTING and report.token == stored.token:
+        running = {p.pod_uid for gpu in report.gpus for i in gpu.instances for p in i.processes}
+        if any(victim.uid in running for victim in change.victims):
+            return False
+    return report != stored and Report.from_stored(report.compact()) != stored

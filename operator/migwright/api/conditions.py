@@ -65,6 +65,10 @@ class Phase(enum.StrEnum):
     UNKNOWN = "Unknown"
 
 
+CHANGING = (Phase.DRAINING, Phase.RECONFIGURING, Phase.REBOOTING, Phase.VERIFYING)
+UNEVENTFUL = (Reason.DRAINING, Reason.RECONFIGURING, Reason.VERIFYING)
+
+
 class Condition(Frozen):
     type: str
     status: Literal["True", "False", "Unknown"]

@@ -151,22 +151,24 @@ def _with_apply_time_rules(spec: Json) -> Json:
             schema = schema["items"] if step == "*" else schema["properties"][step]
         schema.setdefault("x-kubernetes-validations", []).append({"rule": rule, "message": message})
 
+    on_demand = "has(self.onDemand) && size(self.onDemand) > 0"
     require(
         "gpus.*",
-        "!has(self.migEnabled) || self.migEnabled || !has(self.instances) "
-        "|| size(self.instances) == 0",
+        "!has(self.migEnabled) || self.migEnabled || "
+        f"((!has(self.instances) || size(self.instances) == 0) && !({on_demand}))",
         "a GPU with migEnabled: false cannot have instances",
     )
     require(
         "gpus.*",
-        "has(self.migEnabled) || has(self.instances)",
+        f"has(self.migEnabled) || has(self.instances) || ({on_demand})",
         "give instances, or migEnabled: false",
     )
-    require(
-        "gpus.*.instances",
-        f"self.all(name, name.matches('(?i)^{PROFILE_PATTERN}$'))",
-        "write profile names like 3g, 1g.10gb or 1g.10gb+me",
-    )
+    for field in ("instances", "onDemand"):
+        require(
+            f"gpus.*.{field}",
+            f"self.all(name, name.matches('(?i)^{PROFILE_PATTERN}$'))",
+            "write profile names like 3g, 1g.10gb or 1g.10gb+me",
+        )
     require(
         "gpus.*.instances",
         "self.map(name, name.matches('^[1-9]'), int(name.substring(0, 1)) * self[name]).sum() "

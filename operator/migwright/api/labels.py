@@ -7,6 +7,7 @@ API_VERSION = f"{GROUP}/{VERSION}"
 RETRY = f"{GROUP}/retry"
 PAUSE = f"{GROUP}/paused"
 RELEASED = "released"  # The value of PAUSE that stops even a restore.
+ISOLATION = f"{GROUP}/isolation"
 UNDO = f"{GROUP}/undo"
 RECONFIGURING_TAINT = f"{GROUP}/reconfiguring"
 
@@ -35,6 +36,7 @@ CHANGED_BY_LAYOUTS = (
     "nvidia.com/gpu.count",
     "nvidia.com/gpu.memory",
     CONFIG_STATE,
+    ISOLATION,
     *DEPLOY_CLIENTS,
 )
 

@@ -1,6 +1,7 @@
 """The MigLayout resource. Docstrings here are what `kubectl explain` prints."""
 
 import re
+from collections.abc import Collection
 from datetime import timedelta
 from typing import Annotated, Literal, Self, get_args
 from zoneinfo import ZoneInfo
@@ -37,17 +38,22 @@ def _check_duration(text: object) -> object:
     return text
 
 
-def _check_profiles(counts: dict[str, int]) -> dict[str, int]:
-    names = [parse_profile(name) for name in counts]
+def _check_profiles(given: Collection[str]) -> Collection[str]:
+    names = [parse_profile(name) for name in given]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"{repeated[0]} is given twice")
-    return counts
+    return given
 
 
 Duration = Annotated[str, pydantic.BeforeValidator(_check_duration)]
 Count = Annotated[int, pydantic.Field(strict=True, ge=0, le=1000)]
 Counts = Annotated[
     dict[str, Count], pydantic.Field(max_length=16), pydantic.AfterValidator(_check_profiles)
+]
+Profiles = Annotated[
+    tuple[Annotated[str, pydantic.Field(max_length=40)], ...],
+    pydantic.Field(max_length=16),
+    pydantic.AfterValidator(_check_profiles),
 ]
 Index = Annotated[int, pydantic.Field(strict=True, ge=0, lt=MAX_GPUS)]
 Model = Annotated[str, pydantic.Field(min_length=1, max_length=96)]
@@ -65,12 +71,15 @@ class GpuRule(Frozen):
     instances: Counts | None = None
     """How many of each profile each GPU holds, such as {3g: 1, 1g.10gb: 4}. Without a memory
     size, a name means that model's profile of that many slices with the most instances."""
+    on_demand: Profiles | None = None
+    """The profiles into which the rest of each GPU is cut for waiting pods, such as [1g, 2g, 3g].
+    The instances are then a floor that is always there. Nobody is evicted for such a cut."""
 
     @pydantic.model_validator(mode="after")
     def _says_what_it_wants(self) -> Self:
-        if self.mig_enabled is False and self.instances:
+        if self.mig_enabled is False and (self.instances or self.on_demand):
             raise ValueError("a GPU with migEnabled: false cannot have instances")
-        if self.mig_enabled is None and self.instances is None:
+        if self.mig_enabled is None and self.instances is None and not self.on_demand:
             raise ValueError("give instances, or migEnabled: false")
         return self
 

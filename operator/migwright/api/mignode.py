@@ -2,12 +2,13 @@
 
 import enum
 from datetime import datetime
+from typing import Self
 
 from migwright.api.conditions import Condition, Phase, Verdict
 from migwright.api.miglayout import Disruption
 from migwright.api.orders import Order, Report
-from migwright.documents import Frozen
-from migwright.hardware.inventory import GpuState
+from migwright.documents import Frozen, digest
+from migwright.hardware.inventory import GpuState, Placement
 from migwright.hardware.strategy import Strategy
 
 _LABELLED_BUDGET = "/labelled"  # No MigLayout can have a slash in its name.
@@ -55,6 +56,12 @@ class Stage(enum.StrEnum):
     STRANDED = "Stranded"
 
 
+class Purpose(enum.StrEnum):
+    LAYOUT = "Layout"
+    RESTORE = "Restore"
+    DEMAND = "Demand"
+
+
 class Victim(Frozen):
     name: str
     uid: str
@@ -72,7 +79,7 @@ class Change(Frozen):
     source: SourceRef
     digest: str
     policy: Disruption
-    restoring: bool = False
+    purpose: Purpose = Purpose.LAYOUT
     exempt: bool = False
     """It takes no place in the budget."""
     gentle: bool = False
@@ -103,6 +110,30 @@ class Change(Frozen):
     failure: Failure | None = None
     """Why it is being rolled back."""
 
+    @property
+    def restoring(self) -> bool:
+        return self.purpose is Purpose.RESTORE
+
+
+class Slot(Frozen):
+    gpu: str
+    placement: Placement
+
+
+class Cut(Frozen):
+    """Idle instances cut anew for waiting pods."""
+
+    digest: str
+    at: datetime
+    """When it was decided, and then when it ended."""
+    pods: tuple[str, ...]
+    """The UIDs of the pods that it is for."""
+    slots: tuple[Slot, ...]
+    """The instances that they should take."""
+    targets: tuple[GpuState, ...] = ()
+    """Empty once it has ended."""
+    failure: str | None = None
+
 
 class Verified(Frozen):
     """The placements that last worked, which are restored after a boot."""
@@ -132,8 +163,13 @@ class Stall(Failure):
 
 
 class Reading(Frozen):
-    token: str
+    basis: str
+    """A hash of all that could outdate it."""
     asked_at: datetime
+
+    @property
+    def token(self) -> str:
+        return digest(self.basis, self.asked_at.timestamp())
 
 
 class MigNodeSpec(Frozen):
@@ -152,6 +188,21 @@ class MigNodeSpec(Frozen):
     change: Change | None = None
     verified: Verified | None = None
     stall: Stall | None = None
+    cuts: tuple[Cut, ...] = ()
+    """The last, and the earlier ones that still cool down or whose pods still wait."""
+
+    @property
+    def open_cut(self) -> Cut | None:
+        return self.cuts[-1] if self.cuts and self.cuts[-1].targets else None
+
+    def closing_cut(self, now: datetime, failure: str | None = None) -> Self:
+        if self.open_cut is None:
+            return self
+        closed = self.open_cut.but(targets=(), at=now, failure=failure)
+        return self.but(cuts=(*self.cuts[:-1], closed))
+
+    def without_open_cut(self) -> Self:
+        return self.but(cuts=self.cuts[:-1]) if self.open_cut else self
 
 
 class Summary(Frozen):
@@ -163,6 +214,8 @@ class Summary(Frozen):
     """Ready, and Reconciling or Stalled."""
     phase: Phase | None = None
     """Where the node is in a change."""
+    since: datetime | None = None
+    """When it entered that phase."""
     layout: str | None = None
     """The name of the node's layout."""
     digest: str | None = None

@@ -1,10 +1,11 @@
 """What the controller and an agent say to each other through a MigNode."""
 
 import enum
+import itertools
 
 import pydantic
 
-from migwright.documents import Frozen
+from migwright.documents import Frozen, Json
 from migwright.hardware.inventory import Gpu, GpuState, Placement
 from migwright.hardware.node_file import MAX_GPUS
 
@@ -54,6 +55,7 @@ class Devices(Frozen):
 class Allocation(Devices):
     pod: str
     """namespace/name: the kubelet gives no UID."""
+    container: str = ""
 
 
 class Report(Frozen):
@@ -62,10 +64,32 @@ class Report(Frozen):
     protocol: int = PROTOCOL
     boot_id: str
     token: str = ""
-    """Echoes spec.reading.token, to show that this was read after it was asked for."""
+    """Echoes the hash of spec.reading, to show that this was read after it was asked for."""
     error: str | None = None
     note: str | None = None
     gpus: tuple[Gpu, ...] = pydantic.Field((), max_length=MAX_GPUS)
     offered: tuple[Devices, ...] = pydantic.Field((), max_length=128)
     allocations: tuple[Allocation, ...] = pydantic.Field((), max_length=2048)
     order: Progress | None = None
+
+    @pydantic.field_validator("gpus")
+    @classmethod
+    def _with_their_tables(cls, gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
+        """A GPU that lists no profiles has those of the one before it, if it is of that model."""
+        whole = list(gpus[:1])
+        for gpu in gpus[1:]:
+            borrows = not gpu.profiles and _model(gpu) == _model(whole[-1])
+            whole.append(gpu.but(profiles=whole[-1].profiles) if borrows else gpu)
+        return tuple(whole)
+
+    def compact(self) -> Json:
+        """Leave out the tables that repeat, which are half of an eight-GPU node's report."""
+        data = self.to_json()
+        for index, (before, gpu) in enumerate(itertools.pairwise(self.gpus), start=1):
+            if (_model(gpu), gpu.profiles) == (_model(before), before.profiles):
+                del data["gpus"][index]["profiles"]
+        return data
+
+
+def _model(gpu: Gpu) -> tuple[str, str]:
+    return gpu.name, gpu.pci_id

@@ -25,6 +25,12 @@ class Timeouts(Frozen):
     verify: Duration = "3m"
 
 
+class OnDemand(Frozen):
+    gather: Duration = "10s"
+    cool_down: Duration = "1m"
+    max_changing_nodes: pydantic.PositiveInt = 4
+
+
 class Settings(Frozen):
     namespace: str | None = None
     """Where migwright's own pods run."""
@@ -37,5 +43,6 @@ class Settings(Frozen):
     """The policy for layouts from the ConfigMap and for built-in ones."""
     clients: tuple[LabelSelector, ...] = ()
     """DaemonSet pods that must restart for a change but obey no deploy label."""
+    on_demand: OnDemand = OnDemand()
     lease_seconds: int = pydantic.Field(15, ge=3)
     timeouts: Timeouts = Timeouts()

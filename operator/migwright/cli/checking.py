@@ -1,26 +1,23 @@
 """The work of `validate` and `plan`."""
 
-import asyncio
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import typer
 
 from migwright import documents
-from migwright.api.miglayout import Policy
 from migwright.cli import common, drawing
 from migwright.cli.common import FAILED, WRONG_USE, Output, fail, failing_on
-from migwright.documents import InputError, Json, some_of
+from migwright.cli.views import plans
+from migwright.documents import InputError, some_of
 from migwright.hardware import node_file
 from migwright.hardware.catalogue import Catalogue, load_catalogue
-from migwright.hardware.inventory import Placement
 from migwright.hardware.node_file import GpuEntry, GpuNode, NodeFile
 from migwright.hardware.strategy import Strategy
+from migwright.insight.rehearsal import Impact, rehearse
 from migwright.layout import validation
 from migwright.layout.files import NamedLayout, read_layouts
-from migwright.layout.rules import Layout, Problem
-from migwright.planning.planner import Plan, Terms, plan_layout
+from migwright.layout.rules import Layout, findings
 
 
 def validate(
@@ -44,12 +41,12 @@ def validate(
     valid = not any(errors for errors, _ in results.values())
     if output is Output.TEXT:
         for name, (errors, warnings) in results.items():
-            _show_problems(common.shown_name(file), errors, warnings)
+            drawing.show_problems(common.shown_name(file), errors, warnings)
             if not errors:
                 scope = f"on {', '.join(models)}" if models else "on at least one GPU model"
                 print(common.printable(f"{name} is valid {scope}."))
     else:
-        layouts = [{"name": name, **_findings(*found)} for name, found in results.items()]
+        layouts = [{"name": name, **findings(*found)} for name, found in results.items()]
         common.emit({"valid": valid, "layouts": layouts}, output)
     raise typer.Exit(0 if valid else FAILED)
 
@@ -58,6 +55,7 @@ def plan(
     file: str,
     config: str | None,
     node_path: str | None,
+    fail_on: Sequence[str],
     output: Output,
     kubeconfig: Path | None,
     context: str | None,
@@ -68,24 +66,31 @@ def plan(
         catalogue = load_catalogue()
     named = read_one(file, config)
 
-    nodes: Sequence[GpuNode | tuple[str, Problem]]
     if node_path:
         with failing_on(InputError, file=node_path):
             described = documents.parse(NodeFile, documents.load_one(common.read_file(node_path)))
-            nodes = [node_file.resolve(described, catalogue)]
-    elif named.layout.errors:
-        nodes = [GpuNode("", "mixed", ())]  # It is wrong on every node, so spare the cluster.
+            impact = Impact([rehearse(named, node_file.resolve(described, catalogue), catalogue)])
+    elif named.layout.errors:  # It is wrong on every node, so spare the cluster.
+        impact = Impact([rehearse(named, GpuNode("", "mixed", ()), catalogue)])
     else:
         from migwright.cli import live
+        from migwright.insight.impact import on_fleet
 
-        nodes = asyncio.run(live.selected_nodes(named, kubeconfig, context))
-    plans = [_plan(named, node, catalogue) for node in nodes]
+        fleet = live.run(kubeconfig, context, live.read_fleet)
+        impact = on_fleet(fleet, named, catalogue, live.now())
 
     if output is Output.TEXT:
-        _show_plans(common.shown_name(file), plans)
+        plans.show(common.shown_name(file), impact)
     else:
-        common.emit({"nodes": [_plan_json(*each) for each in plans]}, output)
-    raise typer.Exit(FAILED if any(each.errors for _, each in plans) else 0)
+        common.emit(impact.to_json(), output)
+    if any(each.plan.errors for each in impact.nodes):
+        raise typer.Exit(FAILED)
+    for gate in fail_on:
+        hit = [
+            e.node.name for e in impact.nodes if (e.evicts if gate == "evict" else e.plan.reboots)
+        ]
+        if hit:
+            fail(f"--fail-on {gate}: the plan would {gate} on {some_of(hit)}")
 
 
 def read(file: str, config: str | None) -> list[NamedLayout]:
@@ -120,86 +125,3 @@ def node_of(models: Sequence[str], strategy: Strategy, catalogue: Catalogue) -> 
         return node_file.resolve(NodeFile(strategy=strategy, gpus=tuple(entries)), catalogue)
     except InputError as error:
         raise InputError(error.message, field="--gpu") from None
-
-
-def _plan(
-    named: NamedLayout, node: GpuNode | tuple[str, Problem], catalogue: Catalogue
-) -> tuple[GpuNode, Plan]:
-    if not isinstance(node, GpuNode):
-        return GpuNode(node[0], "mixed", ()), Plan(errors=(node[1],))
-    policy = named.policy or Policy()
-    planned = plan_layout(named.layout, node, Terms(drain=policy.disruption.evict == "Node"))
-    unknown = validation.unknown_models(named.layout, catalogue, node.gpus)
-    warnings = (*planned.warnings, *unknown, *_obstacles(planned, policy))
-    return node, dataclasses.replace(planned, warnings=warnings)
-
-
-def _obstacles(planned: Plan, policy: Policy) -> Iterator[Problem]:
-    if planned.reboots and policy.disruption.reboot == "Never":
-        message = "the MIG mode cannot switch without a reboot. Set it to IfNeeded."
-        yield Problem(reason="RebootRequired", field="spec.disruption.reboot", message=message)
-    for holder in planned.blockers:
-        message = f"the change would wait for {holder.name}: {holder.blocker}."
-        yield Problem(reason="EvictionBlocked", message=message)
-
-
-def _show_plans(file: str, plans: Sequence[tuple[GpuNode, Plan]]) -> None:
-    out = drawing.console()
-    for node, planned in plans:
-        drawing.show_plan(out, node, planned)
-        where = f"{file} on {node.name}" if node.name and len(plans) > 1 else file
-        _show_problems(where, planned.errors, planned.warnings)
-        if planned.gpus:
-            out.print()
-    if any(each.changes for _, planned in plans for each in planned.gpus):
-        out.print(drawing.LEGEND)
-    if not plans:
-        out.print("No GPU node would get this layout: check its nodeSelector and the node labels.")
-
-
-def _show_problems(where: str, errors: Sequence[Problem], warnings: Sequence[Problem]) -> None:
-    out = drawing.console()
-    out.stderr = True
-    for kind, problems in (("error", errors), ("warning", warnings)):
-        for line in drawing.problem_lines(kind, where, problems):
-            out.print(line, soft_wrap=True)
-
-
-def _findings(errors: Sequence[Problem], warnings: Sequence[Problem]) -> Json:
-    return {
-        "valid": not errors,
-        "errors": [dataclasses.asdict(each) for each in errors],
-        "warnings": [dataclasses.asdict(each) for each in warnings],
-    }
-
-
-def _plan_json(node: GpuNode, planned: Plan) -> Json:
-    def listed(placements: Sequence[Placement]) -> list[Json]:
-        return [
-            each.model_dump(mode="json", exclude={"compute"} if each.is_whole else None)
-            for each in placements
-        ]
-
-    by_index = {each.gpu.index: each for each in planned.gpus}
-    gpus = []
-    for gpu in node.gpus:
-        own = by_index.get(gpu.index)
-        gpus.append(
-            {
-                "index": gpu.index,
-                "model": gpu.model or gpu.name,
-                "managed": own is not None,
-                "migEnabled": own.target.mig_enabled if own else gpu.mig_enabled,
-                "keep": listed(own.keep if own else gpu.placements),
-                "destroy": listed(own.destroy if own else ()),
-                "create": listed(own.create if own else ()),
-            }
-        )
-    return {
-        "name": node.name,
-        **_findings(planned.errors, planned.warnings),
-        "disruption": planned.level.value,
-        "reboot": planned.reboots,
-        "evict": [victim.name for victim in planned.victims],
-        "gpus": gpus,
-    }

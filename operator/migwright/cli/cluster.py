@@ -1,42 +1,37 @@
 """Commands that steer a rollout."""
 
-from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 
-from migwright.cli.common import WRONG_USE, ContextOption, KubeconfigOption, fail, group
-
-if TYPE_CHECKING:
-    from migwright.kube.client import Api
-
-T = TypeVar("T")
+from migwright.cli import completion
+from migwright.cli.common import (
+    WRONG_USE,
+    ContextOption,
+    KubeconfigOption,
+    Output,
+    OutputOption,
+    emit,
+    fail,
+    group,
+)
 
 app = group()
 
-_TARGET_HELP = "Write node/NAME or layout/NAME if a name could be either."
-Target = Annotated[str | None, typer.Argument(metavar="NODE|LAYOUT", help=_TARGET_HELP)]
+_TARGET = typer.Argument(
+    metavar="NODE|LAYOUT",
+    help="Write node/NAME or layout/NAME if a name could be either.",
+    autocompletion=completion.nodes_and_layouts,
+)
+Target = Annotated[str | None, _TARGET]
 All = Annotated[bool, typer.Option("--all", help="Every layout and every node.")]
-
-
-def with_cluster(
-    kubeconfig: Path | None, context: str | None, work: Callable[["Api"], Coroutine[Any, Any, T]]
-) -> T:
-    import asyncio
-
-    from migwright.cli import live
-
-    async def run() -> T:
-        async with live.connected(kubeconfig, context) as api:
-            return await work(api)
-
-    return asyncio.run(run())
 
 
 @app.command()
 def retry(
-    target: Annotated[str, typer.Argument(metavar="NODE|LAYOUT", help=_TARGET_HELP)],
+    target: Annotated[str, _TARGET],
+    output: OutputOption = Output.TEXT,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
@@ -46,16 +41,17 @@ def retry(
     Example:
       kubectl mig retry gpu-1
     """
-    from migwright.cli import steering
+    from migwright.cli import live, steering
 
-    for name in with_cluster(kubeconfig, context, lambda api: steering.retry(api, target)):
-        print(f"{name} will try again")
+    names = live.run(kubeconfig, context, lambda api: steering.retry(api, target))
+    _report(names, "will try again", output)
 
 
 @app.command()
 def pause(
     target: Target = None,
     everything: All = False,
+    output: OutputOption = Output.TEXT,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
@@ -67,13 +63,14 @@ def pause(
     Example:
       kubectl mig pause --all
     """
-    _set_pause(target, everything, kubeconfig, context, paused=True)
+    _set_pause(target, everything, output, kubeconfig, context, paused=True)
 
 
 @app.command()
 def resume(
     target: Target = None,
     everything: All = False,
+    output: OutputOption = Output.TEXT,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
@@ -83,15 +80,16 @@ def resume(
     Example:
       kubectl mig resume inference
     """
-    _set_pause(target, everything, kubeconfig, context, paused=False)
+    _set_pause(target, everything, output, kubeconfig, context, paused=False)
 
 
 @app.command()
 def release(
-    node: str,
+    node: Annotated[str, typer.Argument(autocompletion=completion.nodes)],
     force: Annotated[
         bool, typer.Option("--force", help="Even if its agent may be at work.")
     ] = False,
+    output: OutputOption = Output.TEXT,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
@@ -103,24 +101,25 @@ def release(
     Example:
       kubectl mig release gpu-1
     """
-    from migwright.cli import steering
+    from migwright.cli import live, steering
 
     name = node.removeprefix("node/")
-    with_cluster(kubeconfig, context, lambda api: steering.release(api, name, force=force))
-    print(f"node/{name} is released and paused. To undo that: kubectl mig resume {name}")
+    live.run(kubeconfig, context, lambda api: steering.release(api, name, force=force))
+    _report([f"node/{name}"], f"is released and paused. To undo: kubectl mig resume {name}", output)
 
 
 @app.command(hidden=True)
 def uninstall(deployment: str) -> None:
     """Stop the controller and release every node. The chart runs this before it is deleted."""
-    from migwright.cli import steering
+    from migwright.cli import live, steering
 
-    with_cluster(None, None, lambda api: steering.uninstall(api, deployment))
+    live.run(None, None, lambda api: steering.uninstall(api, deployment))
 
 
 def _set_pause(
     target: str | None,
     everything: bool,
+    output: Output,
     kubeconfig: Path | None,
     context: str | None,
     *,
@@ -128,8 +127,14 @@ def _set_pause(
 ) -> None:
     if bool(target) == everything:
         fail("name a node or a layout, or give --all", WRONG_USE)
-    from migwright.cli import steering
+    from migwright.cli import live, steering
 
-    names = with_cluster(kubeconfig, context, lambda api: steering.set_pause(api, target, paused))
-    for name in names:
-        print(f"{name} {'paused' if paused else 'resumed'}")
+    names = live.run(kubeconfig, context, lambda api: steering.set_pause(api, target, paused))
+    _report(names, "paused" if paused else "resumed", output)
+
+
+def _report(names: list[str], what: str, output: Output) -> None:
+    if output is Output.TEXT:
+        print(*(f"{name} {what}\n" for name in names), sep="", end="")
+    else:
+        emit({"objects": names}, output)

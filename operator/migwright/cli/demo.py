@@ -1,12 +1,13 @@
 """The demo: one layout on a small mixed fleet. All that it reports, it has observed."""
 
 import asyncio
+import contextlib
 import json
 import re
 import signal
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rich.console import Console
@@ -23,7 +24,7 @@ from migwright.hardware.inventory import Gpu, Instance, Placement
 from migwright.hardware.names import parse_profile
 from migwright.hardware.node_file import resolve
 from migwright.hardware.usage import Holder, Usage
-from migwright.kube import client
+from migwright.kube import client, watching
 from migwright.sandbox import binaries
 from migwright.sandbox.binaries import SandboxError
 from migwright.sandbox.cluster_file import SandboxNode, read_nodes
@@ -65,10 +66,11 @@ def _story(out: Console, sandbox: Sandbox, nodes: list[SandboxNode]) -> None:
     out.print(
         documents.dump({key: spec[key] for key in ("gpus", "disruption")}), style="dim", end=""
     )
-    started = time.monotonic()
-    out.print(sandbox.kubectl("apply", "-f", str(LAYOUT)), end="")
-    asyncio.run(_follow(out, sandbox, started))
-    seconds = time.monotonic() - started
+
+    def apply() -> None:
+        out.print(sandbox.kubectl("apply", "-f", str(LAYOUT)), end="")
+
+    seconds = asyncio.run(_follow(out, sandbox, apply))
 
     _heading(out, "After (+ is new)")
     _draw(out, sandbox, nodes, first)
@@ -82,34 +84,41 @@ def _story(out: Console, sandbox: Sandbox, nodes: list[SandboxNode]) -> None:
     out.print(f"Reboots:      {len(rebooted)} ({', '.join(rebooted)}: a VM cannot reset an A100)")
 
 
-async def _follow(out: Console, sandbox: Sandbox, started: float) -> None:
-    """Print each node's phases, from its Events, which miss none however short."""
-    shown: set[str] = set()
+async def _follow(out: Console, sandbox: Sandbox, apply: Callable[[], None]) -> float:
+    """Apply the layout, print what watches then see, and return the seconds until it is Ready."""
+    ended, phases = asyncio.Event(), {}
+
+    def say(node: str, what: str, style: str) -> None:
+        seconds = time.monotonic() - started
+        out.print(Text.assemble((f"{seconds:5.1f} s  ", "dim"), f"{node:10}", (what, style)))
+
+    def node_changed(name: str, old: Json | None, new: Json | None) -> None:
+        if old and new and new["status"].get("layout"):
+            phase = phases[name] = new["status"]["phase"]
+            if phase != old["status"]["phase"]:
+                say(name, phase, "green" if phase == Phase.READY else "cyan")
+            if Phase.STALLED in phases.values() or [*phases.values()] == [Phase.READY] * len(
+                nodes.items
+            ):
+                ended.set()
+
+    def pod_changed(key: str, old: Json | None, new: Json | None) -> None:
+        if old and not new and key.startswith("ml/"):
+            say(old["spec"]["nodeName"], f"evicted {key}", "yellow")
+
+    nodes = watching.Mirror[Json](client.MIG_NODES, dict, node_changed)
+    mirrors = [nodes, watching.Mirror[Json](client.PODS, dict, pod_changed)]
     async with client.connect("demo", kubeconfig=sandbox.kubeconfig) as api:
-        while time.monotonic() - started < PATIENCE_SECONDS:
-            events = [each async for each in api.each(client.EVENTS, fields="source=migwright")]
-            for event in sorted(events, key=lambda each: int(each["metadata"]["resourceVersion"])):
-                if event["metadata"]["uid"] in shown:
-                    continue
-                shown.add(event["metadata"]["uid"])
-                if event["type"] == "Warning" and event["involvedObject"]["kind"] != "Pod":
-                    raise SandboxError(event["message"])
-                if event["involvedObject"]["kind"] == "MigLayout":
-                    return
-                out.print(_line(event, time.monotonic() - started))
-            await asyncio.sleep(0.1)
-    raise SandboxError(f"the layout was not Ready after {PATIENCE_SECONDS} s")
-
-
-def _line(event: Json, seconds: float) -> Text:
-    subject, reason = event["involvedObject"], event["reason"]
-    if subject["kind"] == "Pod":
-        node = event["message"].partition(" node ")[2].partition(".")[0]
-        what = (f"evicted {subject['namespace']}/{subject['name']}", "yellow")
-    else:
-        node = subject["name"]
-        what = (Phase.READY.value, "green") if reason == "Applied" else (reason, "cyan")
-    return Text.assemble((f"{seconds:5.1f} s  ", "dim"), f"{node:10}", what)
+        await watching.fill(api, mirrors)
+        started = time.monotonic()
+        apply()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(watching.keeping(api, mirrors, ended.wait), PATIENCE_SECONDS)
+    if not ended.is_set() or Phase.STALLED in phases.values():
+        raise SandboxError(
+            f"the layout did not become Ready:\n{sandbox.kubectl('get', 'mignodes', '-o=wide')}"
+        )
+    return time.monotonic() - started
 
 
 def _workloads(sandbox: Sandbox) -> dict[str, str]:

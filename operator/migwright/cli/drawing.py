@@ -1,38 +1,66 @@
-"""GPUs as bars of slices, and plans as before and after."""
+"""GPUs as bars of slices, and the tables and messages around them."""
 
+import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
 
-from migwright.api.mignode import Level
 from migwright.cli.common import printable
-from migwright.documents import some_of
 from migwright.hardware.inventory import Gpu, GpuState, Placement
 from migwright.hardware.names import parse_profile
-from migwright.hardware.node_file import GpuNode
 from migwright.hardware.profiles import whole_gpu
 from migwright.hardware.usage import Usage
 from migwright.layout.rules import Problem
-from migwright.planning.planner import GpuPlan, Plan
 
 BAR_WIDTH = 72
 KEPT, DESTROYED, CREATED = "white on blue", "white on red", "black on green"
+IDLE = "black on cyan"
 LEGEND = Text.assemble(
     ("[kept]", KEPT), " ", ("[-destroyed]", DESTROYED), " ", ("[+created]", CREATED), " *in use"
 )
 
-_SIGNS = {KEPT: "", DESTROYED: "-", CREATED: "+"}
-_LEVELS = {
-    Level.NONE: "nothing to change",
-    Level.INSTANCES: "instances change",
-    Level.GPU: "the MIG mode changes",
-    Level.NODE: "the node is drained",
-}
+_SIGNS = {KEPT: "", IDLE: "", DESTROYED: "-", CREATED: "+"}
 
 
 def console(*, record: bool = False) -> Console:
     return Console(markup=False, highlight=False, emoji=False, record=record)
+
+
+def table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
+    columns = (Column(each.upper(), overflow="fold") for each in headings)
+    drawn = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        drawn.add_row(*(cell if isinstance(cell, Text) else printable(cell) for cell in row))
+    return drawn
+
+
+def indented(out: Console, text: str, by: int = 2) -> None:
+    """Wrap between words only, so that a name can still be copied."""
+    pad = " " * by
+    wrapped = textwrap.fill(
+        text,
+        out.width,
+        initial_indent=pad,
+        subsequent_indent=pad,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    out.print(wrapped, soft_wrap=True)
+
+
+def show_problems(where: str, errors: Sequence[Problem], warnings: Sequence[Problem]) -> None:
+    out = console()
+    out.stderr = True
+    for kind, problems in (("error", errors), ("warning", warnings)):
+        for line in _problem_lines(kind, where, problems):
+            out.print(line, soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
 
 
 def bar(gpu: Gpu, state: GpuState, styles: Mapping[Placement, str], usage: Usage) -> Text:
@@ -65,26 +93,7 @@ def show_gpus(out: Console, gpus: Iterable[Gpu], usage: Usage) -> None:
         out.print(Text("  ") + bar(gpu, gpu.state, {}, usage), soft_wrap=True)
 
 
-def show_plan(out: Console, node: GpuNode, plan: Plan) -> None:
-    if plan.errors:
-        return
-    summary = _LEVELS[plan.level] + (" and rebooted" if plan.reboots else "")
-    out.print(Text.assemble((printable(node.name), "bold"), f": {summary}"))
-    for heading, rows in _grouped(plan.gpus, node.usage):
-        out.print(heading)
-        for row in rows:
-            out.print(row, soft_wrap=True)
-    if plan.level is not Level.NONE:
-        staying = {each for each in node.usage.everyone() - plan.disturbed if each.is_pod}
-        holding = staying & frozenset().union(*node.usage.holders.values())
-        evicted = ", ".join(victim.name for victim in plan.victims) or "nobody"
-        kept = some_of((each.name for each in holding), limit=8)
-        out.print(Text(f"Evicts {printable(evicted)}.", "yellow" if plan.victims else "green"))
-        if kept:
-            out.print(Text(f"Keeps {printable(kept)}.", "green"))
-
-
-def problem_lines(kind: str, where: str, problems: Sequence[Problem]) -> Iterator[Text]:
+def _problem_lines(kind: str, where: str, problems: Sequence[Problem]) -> Iterator[Text]:
     """Say once what is the same on several GPUs."""
     alike: dict[tuple[str, str], list[Problem]] = {}
     for each in problems:
@@ -95,24 +104,6 @@ def problem_lines(kind: str, where: str, problems: Sequence[Problem]) -> Iterato
         also = f" So too GPU {', '.join(str(each.gpu) for each in others)}." if others else ""
         style = "bold red" if kind == "error" else "yellow"
         yield Text.assemble((f"{kind}: ", style), printable(f"{where}: {first}{also}"))
-
-
-def _grouped(plans: Sequence[GpuPlan], usage: Usage) -> Iterator[tuple[str, list[Text]]]:
-    groups: dict[tuple[str, ...], tuple[list[int], list[Text]]] = {}
-    for plan in plans:
-        gpu = plan.gpu
-        styles = dict.fromkeys(plan.destroy, DESTROYED) | dict.fromkeys(plan.create, CREATED)
-        states = (
-            {"before": gpu.state, "after": plan.target} if plan.changes else {"as is": gpu.state}
-        )
-        rows = [Text(f" {when:7}") + bar(gpu, s, styles, usage) for when, s in states.items()]
-        key = (gpu.name, *(row.plain for row in rows))
-        groups.setdefault(key, ([], rows))[0].append(gpu.index)
-    for (name, *_), (indices, rows) in groups.items():
-        yield (
-            f"GPU {', '.join(map(str, indices))} ({printable(name.removeprefix('NVIDIA '))})",
-            rows,
-        )
 
 
 def _names(placed: Placement) -> list[str]:

@@ -16,6 +16,11 @@ class Strategy(enum.StrEnum):
     MIXED = "mixed"
 
 
+class Gate(enum.StrEnum):
+    EVICT = "evict"
+    REBOOT = "reboot"
+
+
 FileArgument = Annotated[
     str,
     typer.Argument(
@@ -63,6 +68,10 @@ def plan(
         str | None,
         typer.Option(metavar="NODE.yaml", help="Plan for this node and not for the live cluster."),
     ] = None,
+    fail_on: Annotated[
+        list[Gate] | None,
+        typer.Option(case_sensitive=False, help="Exit with 1 if the plan does this. Repeatable."),
+    ] = None,
     output: OutputOption = Output.TEXT,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
@@ -71,9 +80,9 @@ def plan(
 
     \b
     Examples:
-      migwright plan layout.yaml
+      kubectl mig plan layout.yaml --fail-on evict
       migwright plan config.yaml --config all-balanced --node-file gpu-1.yaml
     """
     from migwright.cli import checking
 
-    checking.plan(file, config, node_file, output, kubeconfig, context)
+    checking.plan(file, config, node_file, fail_on or [], output, kubeconfig, context)

@@ -1,25 +1,62 @@
 """The live cluster, seen through the controller's own eyes."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import json
+from collections.abc import AsyncIterator, Callable, Coroutine
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, TypeVar
 
 from migwright.api import labels
-from migwright.api.conditions import Reason, Verdict
-from migwright.api.miglayout import Policy
 from migwright.api.settings import Settings
 from migwright.cli.common import fail, failing_on
 from migwright.controller.fleet import Fleet
-from migwright.hardware.node_file import GpuNode
-from migwright.kube import client
-from migwright.layout.files import NamedLayout
-from migwright.layout.rules import Problem
-from migwright.lifecycle import holders, readings
+from migwright.kube import client, watching
+
+T = TypeVar("T")
+
+
+def run(
+    kubeconfig: Path | None,
+    context: str | None,
+    work: Callable[[client.Api], Coroutine[Any, Any, T]],
+) -> T:
+    async def connected() -> T:
+        async with _connected(kubeconfig, context) as api:
+            return await work(api)
+
+    return asyncio.run(connected())
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+async def read_fleet(
+    api: client.Api, *, node: str | None = None, changed: Callable[[], None] = lambda: None
+) -> Fleet:
+    """All of the cluster, or only what concerns one node."""
+    fleet = Fleet(await _settings(api), lambda _: changed())
+    await fleet.discover(api)
+    if node:
+        escaped = client.escaped(node)
+        fleet.nodes.fields = fleet.mig_nodes.fields = f"metadata.name={escaped}"
+        fleet.pods.fields = f"spec.nodeName={escaped}"
+    await watching.fill(api, fleet.mirrors)
+    return fleet
+
+
+async def selected(api: client.Api, fleet: Fleet, selector: str) -> list[str]:
+    """The GPU nodes that a selector matches. The API server is the one to read it."""
+    if not selector:
+        return fleet.mig_node_names()
+    matching = {client.key_of(each) async for each in api.each(client.NODES, selector=selector)}
+    return [name for name in fleet.mig_node_names() if name in matching]
 
 
 @contextlib.asynccontextmanager
-async def connected(kubeconfig: Path | None, context: str | None) -> AsyncIterator[client.Api]:
+async def _connected(kubeconfig: Path | None, context: str | None) -> AsyncIterator[client.Api]:
     with failing_on(client.ApiError):
         async with client.connect("kubectl-mig", kubeconfig=kubeconfig, context=context) as api:
             try:
@@ -30,41 +67,11 @@ async def connected(kubeconfig: Path | None, context: str | None) -> AsyncIterat
                 raise
 
 
-async def read_fleet(api: client.Api) -> Fleet:
-    fleet = Fleet(Settings(), lambda _: None)
-    await fleet.discover(api)
-    for mirror in fleet.mirrors:
-        await mirror.resync(api)
-    return fleet
-
-
-async def selected_nodes(
-    named: NamedLayout, kubeconfig: Path | None, context: str | None
-) -> list[GpuNode | tuple[str, Problem]]:
-    """The nodes that would get this layout. One that only a label selects is planned on all."""
-    async with connected(kubeconfig, context) as api:
-        fleet = await read_fleet(api)
-    nodes = sorted((n for n in fleet.gpu_nodes() if not n.opted_out), key=lambda node: node.name)
-    chosen = [
-        node
-        for node in nodes
-        if node.config_label == named.name
-        or (not node.config_label and named.selector and named.selector.matches(node.labels))
-    ]
-    names = [node.name for node in (chosen if chosen or named.selector else nodes)]
-    return [_gpu_node(fleet, name, named.policy or Policy()) for name in names]
-
-
-def _gpu_node(fleet: Fleet, name: str, policy: Policy) -> GpuNode | tuple[str, Problem]:
-    if name not in fleet.mig_nodes.items:
-        message = f"Node {name} has no MigNode yet. Check that the controller runs."
-        return name, Problem(reason=Reason.AGENT_UNAVAILABLE.value, message=message)
-    seen = fleet.observe(name, datetime.now(UTC))
-    report = readings.current_report(seen)
-    if isinstance(report, Verdict):
-        return name, Problem(reason=str(report.reason), message=report.message)
-    if seen.record.strategy is None:
-        message = f"Node {name}: the device plugin's strategy is unknown. Set the chart value."
-        return name, Problem(reason=Reason.STRATEGY_UNKNOWN.value, message=message)
-    foreseen = holders.with_foreseen_refusals(seen)
-    return holders.gpu_node(foreseen, report, seen.record.strategy, policy.disruption)
+async def _settings(api: client.Api) -> Settings:
+    """The controller's, from its Deployment."""
+    selector = f"{labels.APP}=migwright,{labels.COMPONENT}=controller"
+    for deployment in [each async for each in api.each(client.DEPLOYMENTS, selector=selector)]:
+        for variable in deployment["spec"]["template"]["spec"]["containers"][0].get("env", ()):
+            if variable["name"] == "MIGWRIGHT_SETTINGS":
+                return Settings.from_stored(json.loads(variable["value"]))
+    return Settings()

@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from migwright import __version__
-from migwright.cli import cluster, layouts, migration, node, processes, profiles, sandbox
+from migwright.cli import cluster, layouts, migration, node, processes, profiles, sandbox, seeing
 from migwright.cli.common import group
 
 app = group("Change NVIDIA MIG layouts while the other pods keep running.")
@@ -27,7 +27,7 @@ def _options(
     pass
 
 
-for commands in (layouts.app, node.app, cluster.app, migration.app):
+for commands in (seeing.app, layouts.app, node.app, cluster.app, migration.app):
     app.add_typer(commands)
 app.add_typer(profiles.app, name="profiles")
 app.add_typer(sandbox.demo_app)

@@ -1,5 +1,6 @@
 """`profiles`: the catalogue of GPU models."""
 
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,6 +10,7 @@ from migwright.cli.common import (
     Output,
     OutputOption,
     emit,
+    fail,
     failing_on,
     group,
     printable,
@@ -19,8 +21,10 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from migwright.hardware import profiles
+    from migwright.hardware.catalogue import GpuModel
 
 app = group("The catalogue of GPU models and their MIG profiles.")
+ModelArgument = Annotated[str, typer.Argument(help="A key, product name or PCI id.")]
 
 
 @app.command("list")
@@ -50,7 +54,7 @@ def list_models(output: OutputOption = Output.TEXT) -> None:
 
 @app.command()
 def show(
-    model: Annotated[str, typer.Argument(help="A key, product name or PCI id.")],
+    model: ModelArgument,
     output: OutputOption = Output.TEXT,
 ) -> None:
     """Show a model's profiles and where they can be placed.
@@ -60,13 +64,9 @@ def show(
       migwright profiles show H200
     """
     from migwright.cli import drawing
-    from migwright.documents import InputError
-    from migwright.hardware.catalogue import EVIDENCE, load_catalogue
+    from migwright.hardware.catalogue import EVIDENCE
 
-    with failing_on(InputError):
-        catalogue = load_catalogue()
-    with failing_on(InputError, status=WRONG_USE):
-        found = catalogue.find(model)
+    found = _find(model)
     if output is not Output.TEXT:
         return emit(found.to_json(), output)
     out = drawing.console()
@@ -75,6 +75,82 @@ def show(
     borrowed = f" From a sibling model: {', '.join(found.inferred)}." if found.inferred else ""
     out.print(printable(f"Evidence: {found.evidence} ({EVIDENCE[found.evidence]}).{borrowed}\n"))
     return out.print(table_of(found.profiles))
+
+
+@app.command()
+def layouts(
+    model: ModelArgument,
+    everything: Annotated[
+        bool, typer.Option("--all", help="With the double-memory and media variants too.")
+    ] = False,
+    output: OutputOption = Output.TEXT,
+) -> None:
+    """Draw every layout that leaves no room on a model.
+
+    \b
+    Example:
+      migwright profiles layouts A100-80GB
+    """
+    from migwright.cli import drawing
+    from migwright.hardware.inventory import GpuState, count_devices, describe_counts
+    from migwright.hardware.menu import full_layouts
+    from migwright.hardware.profiles import usual_profiles
+    from migwright.hardware.usage import Usage
+
+    gpu = _find(model).cards()[0]
+    used = gpu.profiles if everything else usual_profiles(gpu.profiles)
+    found = full_layouts(gpu.profiles, used)
+    if output is not Output.TEXT:
+        listed = [
+            {
+                "instances": dict(count_devices(ways[0])),
+                "placements": [
+                    [{"profile": p.profile, "start": p.start} for p in way] for way in ways
+                ],
+            }
+            for ways in found
+        ]
+        return emit({"model": gpu.model, "layouts": listed}, output)
+    out = drawing.console()
+    for ways in found:
+        out.print(describe_counts(count_devices(ways[0])), style="bold")
+        for way in ways:
+            state = GpuState(uuid="", mig_enabled=True, placements=way)
+            out.print("   ", drawing.bar(gpu, state, {}, Usage()), soft_wrap=True)
+    others = ", ".join(each.name for each in gpu.profiles if each not in used)
+    more = f" --all adds those with {others}." if others else ""
+    return out.print(f"\n{len(found)} layouts, in {sum(map(len, found))} placements.{more}")
+
+
+@app.command()
+def fit(
+    model: ModelArgument,
+    memory: Annotated[str, typer.Argument(help="Such as 20GiB, 20GB or 8192MiB.")],
+    output: OutputOption = Output.TEXT,
+) -> None:
+    """Name the smallest profile that holds this much memory.
+
+    \b
+    Example:
+      migwright profiles fit H200 20GiB
+    """
+    from migwright.hardware.profiles import smallest_holding, whole_gpu
+    from migwright.hardware.strategy import resource_name
+
+    amount = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([mgt])(i?)b?", memory.strip().lower())
+    if amount is None:
+        fail(f"{memory[:40]!r} is no amount of memory: write it like 20GiB", WRONG_USE)
+    gib = float(amount[1]) * (1024 if amount[3] else 1000) ** (2 + "mgt".index(amount[2])) / 2**30
+    found = _find(model)
+    profile = smallest_holding(found.profiles, gib)
+    if profile is None:
+        whole = whole_gpu(found.profiles)
+        fail(f"no profile of {found.key} holds {memory}: {whole.name} has {whole.memory_text}")
+    resource = resource_name(profile.name, "mixed")
+    if output is not Output.TEXT:
+        facts = {"profile": profile.name, "memoryGib": profile.memory_gib, "resource": resource}
+        return emit({"model": found.key, **facts}, output)
+    return print(f"{profile.name} holds {profile.memory_text}. Ask for {resource}.")
 
 
 @app.command("import")
@@ -95,6 +171,16 @@ def import_transcript(
     with failing_on(InputError, file=transcript):
         model = model_from_transcript(read_file(transcript).decode(errors="replace"), name)
     emit(model.model_dump(mode="json", by_alias=True, exclude_defaults=True), Output.YAML)
+
+
+def _find(model: str) -> "GpuModel":
+    from migwright.documents import InputError
+    from migwright.hardware.catalogue import load_catalogue
+
+    with failing_on(InputError):
+        catalogue = load_catalogue()
+    with failing_on(InputError, status=WRONG_USE):
+        return catalogue.find(model)
 
 
 def table_of(rows: "profiles.Table") -> "Table":

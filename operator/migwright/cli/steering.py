@@ -11,13 +11,22 @@ from migwright.api.orders import Outcome
 from migwright.cli.common import WRONG_USE, fail
 from migwright.documents import did_you_mean
 from migwright.kube import objects
-from migwright.kube.client import MIG_LAYOUTS, MIG_NODES, NODES, PODS, Api, ApiError, Kind, key_of
+from migwright.kube.client import (
+    DEPLOYMENTS,
+    MIG_LAYOUTS,
+    MIG_NODES,
+    NODES,
+    PODS,
+    Api,
+    ApiError,
+    Kind,
+    key_of,
+)
 from migwright.lifecycle.marks import marks_patch
 from migwright.lifecycle.observed import Node
 
 UNINSTALL_PATIENCE_SECONDS = 200
 
-_DEPLOYMENTS = Kind("apps", "v1", "deployments")
 _on_conflict = tenacity.retry(
     retry=tenacity.retry_if_exception(lambda e: isinstance(e, ApiError) and e.status == 409),
     stop=tenacity.stop_after_attempt(10),
@@ -59,7 +68,7 @@ async def release(api: Api, name: str, *, force: bool) -> None:
 
 
 async def uninstall(api: Api, deployment: str) -> None:
-    await api.patch(_DEPLOYMENTS, deployment, {"spec": {"replicas": 0}}, "scale")
+    await api.patch(DEPLOYMENTS, deployment, {"spec": {"replicas": 0}}, "scale")
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(UNINSTALL_PATIENCE_SECONDS):
             while await _anyone_at_work(api, deployment.partition("/")[0]):  # noqa: ASYNC110
@@ -69,6 +78,8 @@ async def uninstall(api: Api, deployment: str) -> None:
     for node in nodes:
         if node.name in mig_nodes or labels.UNDO in node.annotations:
             await release(api, node.name, force=True)
+        if labels.ISOLATION in node.labels:  # Nothing would keep it true.
+            await api.patch(NODES, node.name, {"metadata": {"labels": {labels.ISOLATION: None}}})
     for name in mig_nodes:
         await api.request("DELETE", MIG_NODES.path(name))
 

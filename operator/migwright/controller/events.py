@@ -23,30 +23,31 @@ async def announce(
     await _post(api, subject, type_, verdict.reason, verdict.message, now)
 
 
-async def announce_eviction(api: Api, pod: Pod, now: datetime, *, homeless: bool) -> None:
-    namespace, _, name = pod.name.partition("/")
-    subject = {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "namespace": namespace,
-        "name": name,
-        "uid": pod.uid,
-    }
-    message = f"Evicted to change the MIG layout of node {pod.node}."
-    if homeless:
-        message += f" No node has a free {some_of(pod.requests)} for it afterwards."
-    await _post(
-        api, subject, "Warning" if homeless else "Normal", "EvictedForMigChange", message, now
+async def warn_of_no_room(api: Api, pod: Pod, now: datetime) -> None:
+    message = (
+        f"Evicted to change the MIG layout of node {pod.node}. "
+        f"No node has a free {some_of(pod.requests)} for it afterwards."
     )
+    await _post(api, _pod(pod), "Warning", "EvictedForMigChange", message, now)
+
+
+async def warn_once(api: Api, pod: Pod, reason: str, message: str, now: datetime) -> bool:
+    """The Event is named after the pod, so not even a new leader can post a second."""
+    return await _post(api, _pod(pod), "Warning", reason, message, now, f"migwright-{pod.uid}")
+
+
+def _pod(pod: Pod) -> Json:
+    namespace, _, name = pod.name.partition("/")
+    return {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": pod.uid}
 
 
 async def _post(
-    api: Api, subject: Json, type_: str, reason: str, message: str, now: datetime
-) -> None:
+    api: Api, subject: Json, type_: str, reason: str, message: str, now: datetime, name: str = ""
+) -> bool:
     log.info(message, kind=subject["kind"], name=subject["name"], reason=reason)
     time = f"{now:%Y-%m-%dT%H:%M:%SZ}"
     event = {
-        "metadata": {"generateName": f"{subject['name'][:200]}-"},
+        "metadata": {"name": name} if name else {"generateName": f"{subject['name'][:200]}-"},
         "involvedObject": subject,
         "type": type_,
         "reason": reason,
@@ -60,4 +61,7 @@ async def _post(
         # The API takes Events about cluster-scoped objects only in the default namespace.
         await api.create(EVENTS, f"{subject.get('namespace', 'default')}/", event)
     except ApiError as error:
-        log.warning("could not post an Event", error=str(error))
+        if error.status != 409:
+            log.warning("could not post an Event", error=str(error))
+            return False
+    return True

@@ -17,10 +17,11 @@ from migwright.kube.objects import MigLayout, MigNode
 from migwright.kube.watching import Mirror
 from migwright.layout.files import from_config_map
 from migwright.layout.rules import Layout
-from migwright.lifecycle import capacity
+from migwright.lifecycle import capacity, cutting
 from migwright.lifecycle.observed import Claim, Node, Observed, Pod, ResourceSlice, Role
 from migwright.lifecycle.rollout import Cost, Ledger, Standing, Turn, stored_standing
 from migwright.lifecycle.sources import Library, Source
+from migwright.planning.demand import Want
 
 OnNode = TypeVar("OnNode", Pod, Claim, ResourceSlice)
 
@@ -28,6 +29,9 @@ OnNode = TypeVar("OnNode", Pod, Claim, ResourceSlice)
 class Task(NamedTuple):
     kind: client.Kind
     name: str
+
+
+DEMAND = Task(client.PODS, "waiting")
 
 
 class Fleet:
@@ -39,6 +43,9 @@ class Fleet:
         self._planned: dict[str, tuple[str | None, Cost | None]] = {}
         self._sources: dict[str, Source | None] = {}
         self._free: dict[str, Counter[str]] = {}
+        self._surveys: dict[str, cutting.Survey | None] = {}
+        self.waiting: dict[str, tuple[Pod, Want]] = {}
+        """The pods that are demand, by UID."""
         self._on_node: defaultdict[tuple[type, str], dict[str, Any]] = defaultdict(dict)
 
         pod = functools.partial(objects.pod, settings=settings)
@@ -46,7 +53,7 @@ class Fleet:
         self.nodes = Mirror(client.NODES, objects.node, self._node_changed)
         self.mig_nodes = Mirror(client.MIG_NODES, objects.mig_node, self._mig_node_changed)
         self.layouts = Mirror(client.MIG_LAYOUTS, objects.mig_layout, self._layout_changed)
-        self.pods = Mirror(client.PODS, pod, self._moved, "spec.nodeName!=")
+        self.pods = Mirror(client.PODS, pod, self._pod_changed)
         self.budgets = Mirror(
             client.DISRUPTION_BUDGETS, objects.disruption_budget, self._budget_changed
         )
@@ -88,6 +95,10 @@ class Fleet:
 
     def gpu_nodes(self) -> Iterable[Node]:
         return filter(self.has_gpus, self.nodes.items.values())
+
+    def mig_node_names(self) -> list[str]:
+        """The nodes that can be observed."""
+        return sorted(self.mig_nodes.items.keys() & self.nodes.items.keys())
 
     def source(self, name: str) -> Source | None:
         if name not in self._sources:
@@ -135,6 +146,17 @@ class Fleet:
                 room.update(self._free[other])
         return room
 
+    def survey(self, name: str, now: datetime) -> cutting.Survey | None:
+        known = self._surveys.get(name)
+        if name not in self._surveys or (known and known.until and known.until <= now):
+            self._surveys[name] = cutting.survey(self.observe(name, now))
+        return self._surveys[name]
+
+    @property
+    def cuts_on_demand(self) -> bool:
+        layouts = self.library.layouts.values()
+        return any(rule.on_demand for each in layouts for rule in each.layout.rules)
+
     def note_plan(self, name: str, cost: Cost | None) -> None:
         """The node has been looked at, and either waits for its turn at a cost or does not."""
         if name in self.nodes.items:
@@ -145,7 +167,7 @@ class Fleet:
     def turn(self, name: str, cost: Cost) -> Turn:
         self.note_plan(name, cost)
         turn = self._ledger.turn(name)
-        return turn if turn.reason else Turn(room=self.room_beside(name))
+        return turn if turn.reason or not cost.victims else Turn(room=self.room_beside(name))
 
     def is_claiming(self, name: str) -> bool:
         return name in self._claiming
@@ -186,12 +208,11 @@ class Fleet:
         )
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
-        self._free.pop(name, None)
         if not (old and new and old.labels == new.labels):
             self._sources.pop(name, None)
             self._wake_layouts()
         self._recount(name)
-        self._wake(Task(client.MIG_NODES, name))
+        self._stir(name)
 
     def _mig_node_changed(self, name: str, old: MigNode | None, new: MigNode | None) -> None:
         if not (old and new and old.record.labelled == new.record.labelled):
@@ -199,7 +220,7 @@ class Fleet:
         if not (old and new and old.summary == new.summary):
             self._wake_layouts()
         self._recount(name)
-        self._wake(Task(client.MIG_NODES, name))
+        self._stir(name)
 
     def _moved(self, key: str, old: OnNode | None, new: OnNode | None) -> None:
         if old:
@@ -207,8 +228,24 @@ class Fleet:
         if new:
             self._on_node[type(new), new.node][key] = new
         for name in {each.node for each in (old, new) if each}:
-            self._free.pop(name, None)
-            self._wake(Task(client.MIG_NODES, name))
+            if name:
+                self._stir(name)
+
+    def _pod_changed(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        self._moved(key, old, new)
+        if old and self.waiting.pop(old.uid, None):
+            self._wake(DEMAND)
+        if new and new.waiting and (want := cutting.want(new)):
+            self.waiting[new.uid] = new, want
+            self._wake(DEMAND)
+
+    def _stir(self, name: str) -> None:
+        """Something about this node has changed."""
+        self._free.pop(name, None)
+        self._surveys.pop(name, None)
+        self._wake(Task(client.MIG_NODES, name))
+        if self.waiting:
+            self._wake(DEMAND)
 
     def _budget_changed(self, *_: object) -> None:
         for name, mig_node in self.mig_nodes.items.items():
@@ -243,7 +280,7 @@ class Fleet:
         self._sources.clear()
         for name in self.mig_nodes.items:
             self._recount(name)
-            self._wake(Task(client.MIG_NODES, name))
+            self._stir(name)
         self._wake_layouts()
 
     def _wake_layouts(self) -> None:

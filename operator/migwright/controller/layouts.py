@@ -32,6 +32,8 @@ class LayoutReconciler:
             elif source and selector and selector.matches(node.labels):
                 outranked.append(node.name)
         old = layout.status
+        if verdicts and not any(verdicts.values()) and old.observed_generation != layout.generation:
+            return  # The generation that lags already says that it is in progress.
         status = layout_status(
             layout.named, verdicts, outranked, previous=old, generation=layout.generation, now=now
         )
@@ -40,9 +42,8 @@ class LayoutReconciler:
         patch = {"status": status.to_json()}
         fleet.layouts.put(await self.api.patch(MIG_LAYOUTS, name, patch, "status"))
 
-        # Its nodes announce the steps between; here, only how it ended is news.
-        ready, types = status.conditions[0], {each.type for each in status.conditions}
-        if "Reconciling" not in types and ready.reason not in (c.reason for c in old.conditions):
-            phase = Phase.STALLED if "Stalled" in types else Phase.READY
-            verdict = Verdict(phase, ready.reason, ready.message)
+        # Its nodes announce the rest.
+        ready, was = status.conditions[0], {(each.type, each.reason) for each in old.conditions}
+        if status.conditions[-1].type == "Stalled" and ("Stalled", ready.reason) not in was:
+            verdict = Verdict(Phase.STALLED, ready.reason, ready.message)
             await events.announce(self.api, "MigLayout", name, layout.uid, verdict, now)

@@ -8,14 +8,17 @@ from datetime import UTC, datetime
 import structlog
 
 from migwright.api.settings import Settings
+from migwright.controller.demand import DemandReconciler
 from migwright.controller.fleet import Fleet, Task
 from migwright.controller.layouts import LayoutReconciler
+from migwright.controller.metrics import Metrics
 from migwright.controller.nodes import NodeReconciler
 from migwright.controller.queue import WorkQueue
 from migwright.kube import client, probes, watching
 from migwright.kube.election import Elector
 
 WORKERS = 16
+LAYOUT_REST_SECONDS_A_NODE = 0.001
 
 log = structlog.get_logger(__name__)
 
@@ -23,22 +26,32 @@ log = structlog.get_logger(__name__)
 async def run(settings: Settings, address: str) -> None:
     queue = WorkQueue[Task]()
     fleet = Fleet(settings, queue.add)
+    metrics = Metrics(fleet)
     clock = functools.partial(datetime.now, UTC)
     async with (
-        probes.serving(address, lambda: watching.ailment(fleet.mirrors)),
+        probes.serving(address, lambda: watching.ailment(fleet.mirrors), metrics.registry),
         client.connect("migwright-controller") as api,
     ):
         await fleet.discover(api)
-        reconcilers: dict[client.Kind, NodeReconciler | LayoutReconciler] = {
-            client.MIG_NODES: NodeReconciler(api, fleet, clock),
+        reconcilers: dict[client.Kind, NodeReconciler | LayoutReconciler | DemandReconciler] = {
+            client.MIG_NODES: NodeReconciler(api, fleet, clock, metrics),
+            client.PODS: DemandReconciler(api, fleet, clock),
             client.MIG_LAYOUTS: LayoutReconciler(api, fleet, clock),
         }
+
+        def rest(task: Task) -> float:
+            """A layout's status sums up the fleet, so the larger that is, the less often."""
+            is_layout = task.kind is client.MIG_LAYOUTS
+            return is_layout * LAYOUT_REST_SECONDS_A_NODE * len(fleet.mig_nodes.items)
 
         async def serve() -> None:
             # The budget is counted from these, so they must show the last leader's last claim.
             await fleet.mig_nodes.resync(api)
+            metrics.leading = True
             log.info("controller started", nodes=len(fleet.nodes.items))
-            await queue.serve(lambda t: reconcilers[t.kind].reconcile(t.name), workers=WORKERS)
+            await queue.serve(
+                lambda t: reconcilers[t.kind].reconcile(t.name), rest, workers=WORKERS
+            )
 
         elector = Elector(
             api,

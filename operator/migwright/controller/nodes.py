@@ -3,13 +3,16 @@
 import asyncio
 import dataclasses
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
+
+import structlog
 
 from migwright.api import labels
-from migwright.api.conditions import Phase, Reason, Verdict
+from migwright.api.conditions import CHANGING, UNEVENTFUL, Phase, Reason, Verdict
 from migwright.api.mignode import MigNodeSpec, Summary
 from migwright.controller import events
 from migwright.controller.fleet import Fleet
+from migwright.controller.metrics import Metrics
 from migwright.documents import Json
 from migwright.hardware.inventory import count_devices, describe_counts
 from migwright.kube.client import MIG_NODES, NODES, Api, ApiError
@@ -20,7 +23,11 @@ from migwright.lifecycle.rollout import Turn
 from migwright.lifecycle.steps import AskTurn, Evict, Hold, Store
 
 AT_ONCE = 0.0
+_MOMENT = timedelta(seconds=2)
+_WHILE_READING = (Reason.PLANNING, Reason.APPLIED)
 _NO_NEWS = (Reason.PLANNING, Reason.UNMANAGED, Reason.WAITING_FOR_BUDGET, Reason.ROLLOUT_HALTED)
+
+log = structlog.get_logger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +35,7 @@ class NodeReconciler:
     api: Api
     fleet: Fleet
     clock: Callable[[], datetime]
+    metrics: Metrics
 
     async def reconcile(self, name: str) -> float | None:
         """Take one step, and return the seconds after which to come back unprompted."""
@@ -57,21 +65,29 @@ class NodeReconciler:
             seen = dataclasses.replace(
                 fleet.observe(name, self.clock()), refusals=refusals, turn=turn
             )
-            if patch := marks.wanted_patch(seen):
-                await self._patch_node(name, patch)
-                break
-            match next_step(seen):
+            patch = marks.wanted_patch(seen)
+            # Marks go on before anything is decided. Coming off, they share a verdict's write.
+            step = None if patch and seen.record.change else next_step(seen)
+            match step:
+                case Store() | Evict() | AskTurn() | None if patch:
+                    await self._patch_node(name, patch)
+                    break
                 case Store(record):
                     await self._store(name, record)
+                    self.metrics.stored(seen, record)
                     break
-                case Evict() as step:
+                case Evict():
                     refusals, turn = refusals | await self._evict(step, seen), None
                 case AskTurn(cost):
                     turn = fleet.turn(name, cost)
                 case Hold(verdict, wake_at):
                     if turn is None and verdict.reason != Reason.PLANNING:
                         fleet.note_plan(name, None)
-                    await self._show(seen, verdict)
+                    if brief := _briefly_until(seen, verdict):
+                        wake_at = min(brief, wake_at or brief)
+                    await self._label(seen, verdict, patch)
+                    if not brief:
+                        await self._show(seen, verdict)
                     return max(0.01, (wake_at - self.clock()).total_seconds()) if wake_at else None
         return AT_ONCE
 
@@ -113,24 +129,30 @@ class NodeReconciler:
         homeless = seen.record.change.homeless if seen.record.change else ()
         for pod, refusal in zip(step.pods, answers, strict=True):
             if not (step.dry_run or refusal or pod.survives_drain):
-                await events.announce_eviction(
-                    self.api, pod, seen.at, homeless=pod.name in homeless
-                )
+                log.info("evicted a pod", pod=pod.name, node=pod.node)
+                self.metrics.evictions.inc()
+                if pod.name in homeless:
+                    await events.warn_of_no_room(self.api, pod, seen.at)
         return {pod.uid: answer for pod, answer in zip(step.pods, answers, strict=True)}
+
+    async def _label(self, seen: Observed, verdict: Verdict, unmark: Json) -> None:
+        had_layout = self.fleet.mig_nodes.items[seen.node.name].summary.layout is not None
+        patch = marks.merged(unmark, marks.verdict_patch(seen, verdict, had_layout=had_layout))
+        if patch:
+            await self._patch_node(seen.node.name, patch)
 
     async def _show(self, seen: Observed, verdict: Verdict) -> None:
         name, source = seen.node.name, seen.source
-        mig_node = self.fleet.mig_nodes.items[name]
+        if (mig_node := self.fleet.mig_nodes.items.get(name)) is None:
+            return
         old, now = mig_node.summary, self.clock()
-
-        if patch := marks.verdict_patch(seen, verdict, had_layout=old.layout is not None):
-            await self._patch_node(name, patch)
 
         def summary(generation: int) -> Summary:
             return Summary(
                 observed_generation=generation,
                 conditions=verdict.conditions(old.conditions, generation=generation, now=now),
                 phase=verdict.phase,
+                since=old.since if old.phase is verdict.phase else now.replace(microsecond=0),
                 layout=source and source.ref.name,
                 digest=source and source.digest,
                 instances=old.instances if seen.record.change else _instances(seen),
@@ -143,8 +165,8 @@ class NodeReconciler:
         self.fleet.mig_nodes.put(
             await self.api.patch(MIG_NODES, name, {"status": status}, "status")
         )
-        before = old.verdict
-        if verdict.reason not in _NO_NEWS and (before is None or _news(before) != _news(verdict)):
+        self.metrics.shown(name, verdict.phase, now)
+        if _is_news(old.verdict, verdict):
             await events.announce(self.api, "MigNode", name, mig_node.uid, verdict, now)
 
     async def _patch_node(self, name: str, patch: Json) -> None:
@@ -153,8 +175,25 @@ class NodeReconciler:
         mirror.put(await self.api.patch(NODES, name, patch))
 
 
-def _news(verdict: Verdict) -> tuple[str, bool]:
-    return verdict.reason, verdict.phase is Phase.STALLED
+def _briefly_until(seen: Observed, verdict: Verdict) -> datetime | None:
+    """A reading takes a moment, which is not worth a status unless it drags on."""
+    reading = seen.record.reading
+    if reading is None or seen.report is None or seen.report.token == reading.token:
+        return None
+    until = reading.asked_at + _MOMENT
+    return until if verdict.reason in _WHILE_READING and seen.at < until else None
+
+
+def _is_news(before: Verdict | None, verdict: Verdict) -> bool:
+    """Of the phases that every change has, only the first shown gets an Event."""
+    if verdict.reason in _NO_NEWS:
+        return False
+    if before is None:
+        return True
+    if verdict.reason in UNEVENTFUL and before.phase in CHANGING:
+        return False
+    stalls = (verdict.phase is Phase.STALLED) != (before.phase is Phase.STALLED)
+    return stalls or verdict.reason != before.reason
 
 
 def _instances(seen: Observed) -> str | None:

@@ -12,6 +12,8 @@ FIRST_BACKOFF_SECONDS = 0.1
 LONGEST_BACKOFF_SECONDS = 30
 
 T = TypeVar("T", bound=Hashable)
+Handler = Callable[[T], Awaitable[float | None]]
+"""Returns the seconds after which to run the task again."""
 log = structlog.get_logger(__name__)
 
 
@@ -29,11 +31,11 @@ class WorkQueue(Generic[T]):
             if task not in self._running:
                 self._ready.put_nowait(task)
 
-    async def serve(self, handle: Callable[[T], Awaitable[float | None]], *, workers: int) -> None:
-        """Run tasks for ever. A handler returns the seconds after which to run it again."""
-        await asyncio.gather(*(self._work(handle) for _ in range(workers)))
+    async def serve(self, handle: Handler[T], rest: Callable[[T], float], *, workers: int) -> None:
+        """Run tasks for ever. `rest` gives the least seconds between two runs of a task."""
+        await asyncio.gather(*(self._work(handle, rest) for _ in range(workers)))
 
-    async def _work(self, handle: Callable[[T], Awaitable[float | None]]) -> None:
+    async def _work(self, handle: Handler[T], rest: Callable[[T], float]) -> None:
         while True:
             task = await self._ready.get()
             self._waiting.remove(task)
@@ -41,15 +43,17 @@ class WorkQueue(Generic[T]):
             if timer := self._timers.pop(task, None):
                 timer.cancel()
             delay = await self._attempt(handle, task)
-            self._running.remove(task)
-            if task in self._waiting:
-                self._ready.put_nowait(task)
-            elif delay is not None:
-                self._timers[task] = asyncio.get_running_loop().call_later(delay, self.add, task)
+            asyncio.get_running_loop().call_later(rest(task), self._release, task, delay)
+            await asyncio.sleep(0)  # A long queue of tasks with no I/O must not starve the Lease.
 
-    async def _attempt(
-        self, handle: Callable[[T], Awaitable[float | None]], task: T
-    ) -> float | None:
+    def _release(self, task: T, delay: float | None) -> None:
+        self._running.remove(task)
+        if task in self._waiting:
+            self._ready.put_nowait(task)
+        elif delay is not None:
+            self._timers[task] = asyncio.get_running_loop().call_later(delay, self.add, task)
+
+    async def _attempt(self, handle: Handler[T], task: T) -> float | None:
         backoff = self._backoff.pop(task, FIRST_BACKOFF_SECONDS)
         try:
             return await handle(task)

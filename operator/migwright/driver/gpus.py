@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from migwright.documents import Json
 from migwright.driver import users
@@ -21,17 +21,40 @@ class InUseError(DriverError):
     pass
 
 
+class Memory(NamedTuple):
+    """Of one GPU instance, in bytes. Its compute instances share it."""
+
+    gpu: int
+    gpu_uuid: str
+    id: int
+    profile: str
+    devices: list[str]
+    used: int
+    total: int
+
+
 class Reader:
     def __init__(self, host: Host, catalogue: Catalogue) -> None:
         self.host, self._catalogue = host, catalogue
 
     def read(self) -> tuple[Gpu, ...]:
+        return self.read_with_memory()[0]
+
+    def read_with_memory(self) -> tuple[tuple[Gpu, ...], tuple[Memory, ...]]:
+        """Memory is kept apart, since it changes all the time and a report should not."""
+        read = self._nvml("read")
         try:
-            return tuple(self._catalogue.complete(self._gpu(each)) for each in self._nvml("read"))
+            gpus = tuple(self._catalogue.complete(self._gpu(each)) for each in read)
         except ValueError as error:
             raise DriverError(
                 f"the driver lists something that is not understood: {error}"
             ) from None
+        return gpus, tuple(
+            Memory(gpu["index"], gpu["uuid"], i["id"], i["profile"], i["uuids"], *i["memory"])
+            for gpu in read
+            for i in gpu["instances"]
+            if i["memory"]
+        )
 
     def disagreement(self, gpus: Sequence[Gpu]) -> str:
         """Say where nvidia-smi, as a second witness, sees other instances than NVML did."""

@@ -4,6 +4,7 @@ An open NVML session blocks resets and driver upgrades, keeps listing devices th
 can hang. So none outlives its operation. This module imports little, to start quickly.
 """
 
+import contextlib
 import ctypes
 import json
 import os
@@ -133,13 +134,15 @@ def _table(gpu: Any) -> Iterator[Json]:
 
 def _instances(gpu: Any) -> list[Json]:
     """List by GPU instance: one with no compute instance has no MIG device, yet takes room."""
-    devices = []
+    devices, memory = [], {}
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
         find = pynvml.nvmlDeviceGetMigDeviceHandleByIndex
         if device := _optional(find, gpu, index, absent=(pynvml.NVML_ERROR_NOT_FOUND,)):
-            devices.append(
-                (pynvml.nvmlDeviceGetGpuInstanceId(device), pynvml.nvmlDeviceGetUUID(device))
-            )
+            owner = pynvml.nvmlDeviceGetGpuInstanceId(device)
+            devices.append((owner, pynvml.nvmlDeviceGetUUID(device)))
+            with contextlib.suppress(pynvml.NVMLError):  # A gauge is no reason to fail a reading.
+                gauge = pynvml.nvmlDeviceGetMemoryInfo(device)
+                memory[owner] = gauge.used, gauge.total
     return [
         {
             "id": info.id,
@@ -147,6 +150,7 @@ def _instances(gpu: Any) -> list[Json]:
             "start": info.placement.start,
             "compute": [each.sliceCount for each, _ in _compute_instances(instance)],
             "uuids": sorted(uuid for owner, uuid in devices if owner == info.id),
+            "memory": memory.get(info.id),
         }
         for profile, instance, info in _gpu_instances(gpu)
     ]

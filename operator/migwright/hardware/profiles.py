@@ -56,6 +56,15 @@ class Profile(Frozen):
     def suffix(self) -> str:
         return parse_profile(self.name).suffix
 
+    @property
+    def gib(self) -> float:
+        """Its memory. Where that is unknown, the figure in its name, which is a little more."""
+        return self.memory_gib or parse_profile(self.name).memory_gb or 0
+
+    @property
+    def memory_text(self) -> str:
+        return f"{'' if self.memory_gib else 'at most '}{self.gib:g} GiB"
+
     def span(self, start: int) -> int:
         """The units that an instance at `start` occupies, one bit each."""
         return ((1 << self.size) - 1) << start
@@ -69,12 +78,22 @@ def whole_gpu(table: Table) -> Profile:
     return max(table, key=lambda profile: (profile.size, not profile.suffix))
 
 
+def smallest_holding(table: Table, gib: float) -> Profile | None:
+    enough = (each for each in table if not each.suffix and each.gib >= gib)
+    return min(enough, key=lambda each: (each.size, each.slices), default=None)
+
+
 def find_profile(table: Table, name: ProfileName) -> Profile | None:
     """Find a profile. Without a memory size, a name means the one with the most instances."""
     if name.memory_gb is not None:
         return next((each for each in table if each.name == name.instance), None)
     alike = [each for each in table if (each.slices, each.suffix) == (name.slices, name.suffix)]
     return max(alike, key=lambda profile: profile.max_instances, default=None)
+
+
+def usual_profiles(table: Table) -> Table:
+    """Those that short names such as 3g mean."""
+    return tuple(p for p in table if p == find_profile(table, parse_profile(f"{p.slices}g")))
 
 
 def nearest_profile(table: Table, name: ProfileName, count: int) -> Profile:

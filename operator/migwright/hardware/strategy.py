@@ -49,6 +49,12 @@ def resource_name(profile: str, strategy: Strategy) -> str:
     return MIG_PREFIX + label_spelling(profile) if strategy == "mixed" else WHOLE_GPU
 
 
+def profile_name(resource: str) -> str:
+    """The profile that a resource of strategy mixed stands for, or `gpu`."""
+    name = plain_resource(resource).removeprefix(MIG_PREFIX).removeprefix("nvidia.com/")
+    return name.replace("gb.", "gb+")
+
+
 def offers(gpu: Gpu, strategy: Strategy) -> Iterator[Offer]:
     """What a plugin that started now would offer of this GPU."""
     if strategy == "none" or not gpu.mig_enabled:

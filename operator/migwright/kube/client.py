@@ -5,6 +5,7 @@ import dataclasses
 import json
 import math
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ from migwright.api import labels
 from migwright.documents import Json
 
 TIMEOUT_SECONDS = 30
+WATCH_SECONDS = 120
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
@@ -44,6 +46,7 @@ PODS = Kind("", "v1", "pods")
 EVENTS = Kind("", "v1", "events")
 CONFIG_MAPS = Kind("", "v1", "configmaps")
 SERVICE_ACCOUNTS = Kind("", "v1", "serviceaccounts")
+DEPLOYMENTS = Kind("apps", "v1", "deployments")
 DAEMON_SETS = Kind("apps", "v1", "daemonsets")
 LEASES = Kind("coordination.k8s.io", "v1", "leases")
 DISRUPTION_BUDGETS = Kind("policy", "v1", "poddisruptionbudgets")
@@ -54,6 +57,11 @@ MIG_NODES = Kind(labels.GROUP, labels.VERSION, "mignodes")
 def key_of(body: Json) -> str:
     metadata = body["metadata"]
     return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
+
+
+def escaped(value: str) -> str:
+    """As a value in a field selector."""
+    return re.sub(r"[\\,=]", r"\\\g<0>", value)
 
 
 class ApiError(Exception):
@@ -78,15 +86,42 @@ class Api:
                 return None
             raise
 
-    async def each(self, kind: Kind, *, fields: str = "") -> AsyncIterator[Json]:
-        query = {"limit": "500", "fieldSelector": fields}
+    async def pages(
+        self, kind: Kind, *, fields: str = "", selector: str = ""
+    ) -> AsyncIterator[Json]:
+        query = {"limit": "500", "fieldSelector": fields, "labelSelector": selector}
         while True:
-            page = await self.request("GET", kind.path(), query=query)
-            for item in page["items"]:
-                yield item
+            yield (page := await self.request("GET", kind.path(), query=query))
             if not (token := page["metadata"].get("continue")):
                 return
             query["continue"] = token
+
+    async def each(
+        self, kind: Kind, *, fields: str = "", selector: str = ""
+    ) -> AsyncIterator[Json]:
+        async for page in self.pages(kind, fields=fields, selector=selector):
+            for item in page["items"]:
+                yield item
+
+    async def watch(
+        self, kind: Kind, since: str, *, fields: str = ""
+    ) -> AsyncIterator[tuple[str, Json]]:
+        """Yield the type and the object of each event after a version, until the server ends it."""
+        query = {"watch": "true", "resourceVersion": since, "fieldSelector": fields}
+        query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_SECONDS)}
+        seconds = WATCH_SECONDS + TIMEOUT_SECONDS
+        async with self._open("GET", kind.path(), None, query, seconds=seconds) as response:
+            unfinished = b""
+            async for chunk in response.content.iter_any():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for event in map(json.loads, lines):
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"]["code"], event["object"]["message"])
+                    yield event["type"], event["object"]
+
+    async def text(self, path: str, query: Mapping[str, str]) -> str:
+        async with self._open("GET", path, None, query) as response:
+            return await response.text(errors="replace")
 
     async def create(self, kind: Kind, key: str, body: Json, subresource: str = "") -> Json:
         return await self._write("POST", kind.path(key, subresource), body)
@@ -132,27 +167,40 @@ class Api:
         query: Mapping[str, str] | None = None,
         type: str = "application/json",
     ) -> Json:
+        async with self._open(method, path, body, query or {}, type) as response:
+            answer: Json = await response.json()
+            return answer
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, str],
+        type: str = "application/json",
+        seconds: float = TIMEOUT_SECONDS,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         method, url, headers, _, _ = await self.connection.param_serialize(
             method,
             path,
-            query_params=[(key, value) for key, value in (query or {}).items() if value],
+            query_params=[(key, value) for key, value in query.items() if value],
             header_params={"Content-Type": type, "Accept": "application/json"},
             auth_settings=["BearerToken"],
         )
         try:
-            timeout: Any = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
-            response = await self.connection.call_api(method, url, headers, body, None, timeout)
-            text = await response.read()
+            timeout: Any = aiohttp.ClientTimeout(total=seconds)
+            called = await self.connection.call_api(method, url, headers, body, None, timeout)
+            async with called.response as response:
+                if response.status >= 400:
+                    # What is not JSON is a proxy's page, or the path of a CRD that is not there.
+                    is_json = response.content_type == "application/json"
+                    said = (await response.json()).get("message") if is_json else None
+                    raise ApiError(response.status, said or f"{path}: {response.reason}")
+                yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = str(error) or "it did not answer in time"
             raise ApiError(0, f"cannot reach the Kubernetes API: {cause}") from error
-        try:
-            answer: Json = json.loads(text)
-        except ValueError:  # A proxy's error page, or the path of a CRD that is not installed.
-            raise ApiError(response.status, f"{path}: {response.reason}") from None
-        if response.status >= 400:
-            raise ApiError(response.status, answer.get("message", str(response.reason)))
-        return answer
 
     async def _write(
         self, method: str, path: str, body: object, type: str = "application/json"
@@ -182,3 +230,12 @@ async def connect(
     async with client.ApiClient(configuration) as connection:
         connection.user_agent = manager
         yield Api(connection, manager)
+
+
+def current_namespace(kubeconfig: Path | None, context: str | None) -> str:
+    with contextlib.suppress(config.ConfigException):  # In a pod, there is no kubeconfig.
+        named = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
+        contexts, current = config.list_kube_config_contexts(named)
+        chosen = next((each for each in contexts if each["name"] == context), current)
+        return str(chosen["context"].get("namespace") or "default")
+    return "default"

@@ -20,7 +20,7 @@ async def served_version(api: Api) -> str | None:
 def resource_slice(body: Json) -> ResourceSlice:
     spec = body["spec"]
     # Before v1beta2, a device's fields were one level down.
-    devices = [device.get("basic", device) for device in spec.get("devices", ())]
+    devices = [device.get("basic", device) for device in spec.get("devices") or ()]
     uuids = (device.get("attributes", {}).get("uuid", {}).get("string") for device in devices)
     return ResourceSlice(
         node=spec.get("nodeName", ""),
@@ -31,7 +31,7 @@ def resource_slice(body: Json) -> ResourceSlice:
 
 def claim(body: Json) -> Claim:
     status = body.get("status", {})
-    results = status.get("allocation", {}).get("devices", {}).get("results", ())
+    results = status.get("allocation", {}).get("devices", {}).get("results") or ()
     ours = [each for each in results if each["driver"] == DRIVER and not each.get("adminAccess")]
     return Claim(
         name=key_of(body),

@@ -1,8 +1,7 @@
 """Leader election over a Lease.
 
-kopf's peering pauses both of two equal replicas, and the client's elector goes on leading while
-the API server hangs. Here a leader that has not renewed in time stops, by its own clock, before
-another replica may take over by its own.
+The client's elector goes on leading while the API server hangs. Here a leader that has not renewed
+in time stops, by its own clock, before another replica may take over by its own.
 """
 
 import asyncio

@@ -1,12 +1,13 @@
 """API objects cut down to what the lifecycle reads."""
 
 import dataclasses
+import functools
+import json
 import re
-from collections import Counter
+import sys
 from datetime import UTC, datetime
 
 import durationpy
-from kubernetes.utils.quantity import parse_quantity
 
 from migwright.api import labels
 from migwright.api.miglayout import MigLayoutStatus
@@ -15,10 +16,11 @@ from migwright.api.orders import Report
 from migwright.api.selectors import LabelSelector
 from migwright.api.settings import Settings
 from migwright.documents import Json
-from migwright.hardware.strategy import is_gpu_resource
 from migwright.kube.client import key_of
+from migwright.kube.resources import amounts, gpus_among, requests
 from migwright.layout.files import NamedLayout, from_mig_layout
-from migwright.lifecycle.observed import DisruptionBudget, Node, Pod, Role
+from migwright.lifecycle.observed import DisruptionBudget, Node, Pod, Role, Waiting
+from migwright.planning.eligibility import Constraints, tolerations
 
 _HAMI_DEVICES = "hami.io/vgpu-devices-allocated"
 _NVIDIA_APPS = {"nvidia-mig-manager": Role.MIG_MANAGER, "nvidia-operator-validator": Role.VALIDATOR}
@@ -44,7 +46,12 @@ class MigNode:
     paused: str | None
     record: MigNodeSpec
     summary: Summary
-    report: Report | None
+    report_text: str | None
+    """Kept as JSON, which takes a tenth of the memory."""
+
+    @property
+    def report(self) -> Report | None:
+        return _report(self.report_text) if self.report_text else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +72,9 @@ def mig_node(body: Json) -> MigNode:
         paused=metadata.get("annotations", {}).get(labels.PAUSE),
         record=MigNodeSpec.from_stored(body["spec"]),
         summary=Summary.from_stored(status),
-        report=_report(status["agent"]) if "agent" in status else None,
+        report_text=json.dumps(status["agent"], separators=(",", ":"))
+        if "agent" in status
+        else None,
     )
 
 
@@ -83,6 +92,7 @@ def mig_layout(body: Json) -> MigLayout:
 
 def node(body: Json) -> Node:
     metadata, spec, status = body["metadata"], body.get("spec", {}), body.get("status", {})
+    allocatable = amounts(status.get("allocatable", {}))
     return Node(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -94,10 +104,12 @@ def node(body: Json) -> Node:
             name.startswith("mig.das.com/") and amount != "0"
             for name, amount in status.get("capacity", {}).items()
         ),
-        labels=metadata.get("labels", {}),
-        annotations=metadata.get("annotations", {}),
+        labels=_shared(metadata.get("labels", {})),
+        annotations=_shared(metadata.get("annotations", {})),
         taints=tuple(spec.get("taints", ())),
-        allocatable=dict(_gpu_amounts(status.get("allocatable", {}))),
+        allocatable=gpus_among(allocatable),
+        cpu=allocatable.get("cpu", 0),
+        memory=allocatable.get("memory", 0),
     )
 
 
@@ -108,14 +120,18 @@ def pod(body: Json, settings: Settings) -> Pod:
     annotations = metadata.get("annotations", {})
     if "kubernetes.io/config.mirror" in annotations:
         owner = "Node"
+    asked = requests(spec)
     return Pod(
         name=key_of(body),
         uid=metadata["uid"],
-        node=spec.get("nodeName", ""),
+        node=sys.intern(spec.get("nodeName", "")),
         role=_role(body, owner, settings),
-        labels=metadata.get("labels", {}),
-        owner=owner,
-        requests=gpu_requests(spec),
+        labels=_shared(metadata.get("labels", {})),
+        owner=owner and sys.intern(owner),
+        requests=(devices := gpus_among(asked)),
+        cpu=asked.get("cpu", 0),
+        memory=asked.get("memory", 0),
+        waiting=_waiting(body) if devices else None,
         shared_gpus=tuple(re.findall("GPU-[0-9a-f-]{36}", annotations.get(_HAMI_DEVICES, ""))),
         protected_until=_protected_until(annotations.get(labels.DO_NOT_DISRUPT, ""), status),
         has_local_data=any(
@@ -123,9 +139,7 @@ def pod(body: Json, settings: Settings) -> Pod:
             for volume in spec.get("volumes", ())
             if "emptyDir" in volume
         ),
-        tolerates_pause=tolerates(
-            spec, {"key": labels.RECONFIGURING_TAINT, "effect": "NoSchedule"}
-        ),
+        tolerates_pause=_tolerates(spec, labels.RECONFIGURING_TAINT),
         admitted="startTime" in status or status.get("phase", "Pending") != "Pending",
         ready=_is_ready(status),
         terminating="deletionTimestamp" in metadata,
@@ -151,37 +165,23 @@ def is_kept_off_new_nodes(daemon_set: Json, settings: Settings) -> bool:
         or any(selector.matches(pod_labels) for selector in settings.clients)
         or not _NFD.isdisjoint(pod_labels.values())
     )
-    return needed and not tolerates(spec, {"key": settings.startup_taint, "effect": "NoSchedule"})
+    return needed and not _tolerates(spec, settings.startup_taint)
 
 
-def tolerates(spec: Json, taint: Json) -> bool:
-    return any(
-        (each.get("key") or taint["key"]) == taint["key"]
-        and (each.get("effect") or taint["effect"]) == taint["effect"]
-        and (each.get("operator") == "Exists" or each.get("value", "") == taint.get("value", ""))
-        for each in spec.get("tolerations", ())
-    )
+def _tolerates(spec: Json, key: str) -> bool:
+    return any(each.covers({"key": key, "effect": "NoSchedule"}) for each in tolerations(spec))
 
 
-def gpu_requests(spec: Json) -> dict[str, int]:
-    """Count as the scheduler does: init containers run one at a time, but sidecars stay."""
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in spec.get("initContainers", ()):
-        if container.get("restartPolicy") == "Always":
-            running += _limits(container)
-        else:
-            peak |= running + _limits(container)
-    return dict(peak | sum(map(_limits, spec["containers"]), running))
-
-
-def _limits(container: Json) -> Counter[str]:
-    return _gpu_amounts(container.get("resources", {}).get("limits", {}))
-
-
-def _gpu_amounts(resources: Json) -> Counter[str]:
-    # A resource that is gone stays listed with 0, and unary plus drops those.
-    return +Counter({k: int(parse_quantity(v)) for k, v in resources.items() if is_gpu_resource(k)})
+def _waiting(body: Json) -> Waiting | None:
+    metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
+    # With a nominated node, the scheduler is already preempting for it.
+    if "nodeName" in spec or "nominatedNodeName" in status or "deletionTimestamp" in metadata:
+        return None
+    if not any(each.get("reason") == "Unschedulable" for each in status.get("conditions", ())):
+        return None
+    created = datetime.fromisoformat(metadata["creationTimestamp"])
+    priority = spec.get("priority", 0)
+    return Waiting(priority=priority, created=created, constraints=Constraints.of(spec))
 
 
 def _is_ready(status: Json) -> bool:
@@ -220,9 +220,15 @@ def _protected_until(value: str, status: Json) -> datetime | None:
         return None
 
 
-def _report(data: Json) -> Report:
+def _shared(mapping: dict[str, str]) -> dict[str, str]:
+    """Thousands of objects have the same labels, which need to be in memory only once."""
+    return {sys.intern(key): sys.intern(value) for key, value in mapping.items()}
+
+
+@functools.lru_cache(maxsize=256)
+def _report(text: str) -> Report:
     try:
-        return Report.from_stored(data)
+        return Report.model_validate_json(text, extra="ignore")
     except ValueError:
-        boot_id = str(data.get("bootId"))
+        boot_id = str(json.loads(text).get("bootId"))
         return Report(boot_id=boot_id, error="its agent's report cannot be read. Check its log.")

@@ -64,9 +64,10 @@ class Kubelet:
     async def allocations(self) -> tuple[Allocation, ...]:
         response = await self._call("List")
         return tuple(
-            Allocation(pod=f"{pod.namespace}/{pod.name}", resource=name, ids=ids)
+            Allocation(pod=f"{pod.namespace}/{pod.name}", container=c.name, resource=name, ids=ids)
             for pod in sorted(response.pod_resources, key=lambda pod: (pod.namespace, pod.name))
-            for name, ids in _merge(d for container in pod.containers for d in container.devices)
+            for c in sorted(pod.containers, key=lambda container: container.name)
+            for name, ids in _merge(c.devices)
         )
 
     async def _call(self, method: str) -> Any:

@@ -1,28 +1,27 @@
-"""Local copies of API objects, fed by kopf's watches.
+"""Local copies of API objects, kept current by a list and then a watch.
 
-kopf's own indexes start in quadratic time, and after a re-list it reports no deletion that it
-missed. So its handlers only feed these mirrors, which also list for themselves now and then.
+kopf would do the watching, but at about 1 ms for each object, after a list of its own. It also
+says neither when that list is complete nor what was deleted while a watch was down.
 """
 
 import asyncio
+import contextlib
 import dataclasses
-import itertools
+import logging
+import signal
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Generic, TypeVar
 
-import kopf
-import structlog
-
 from migwright.documents import Json
 from migwright.kube.client import Api, ApiError, Kind, key_of
 
-RESYNC_SECONDS = 300
 DEAD_SECONDS = 180
-_SOON_SECONDS = 10
+RETRY_SECONDS = 1
+_EXPIRED = (410, 504)  # The version is older than the server's history, or newer than its state.
 
 T = TypeVar("T")
-log = structlog.get_logger(__name__)
+log = logging.getLogger(__name__)  # Importing structlog would slow every kubectl mig command.
 
 
 @dataclasses.dataclass
@@ -34,30 +33,19 @@ class Mirror(Generic[T]):
     fields: str = ""
     items: dict[str, T] = dataclasses.field(default_factory=dict)
     versions: dict[str, int] = dataclasses.field(default_factory=dict)
+    position: str | None = None
+    """The version from which a watch would miss nothing."""
+    heard_at: float | None = None
     _deleted: dict[str, int] = dataclasses.field(default_factory=dict)
-    _unwatched: dict[str, tuple[int, float]] = dataclasses.field(default_factory=dict)
-    """Versions that we got some other way and the watch still owes us, and since when."""
-
-    def watched(self, event_type: str | None, body: Json) -> None:
-        key, version = key_of(body), int(body["metadata"]["resourceVersion"])
-        if event_type == "DELETED":
-            self.drop(key, version)
-        else:
-            self.put(body)
-        if key in self._unwatched and self._unwatched[key][0] <= version:
-            del self._unwatched[key]
-
-    def watch_is_dead(self, now: float) -> bool:
-        return any(now - since > DEAD_SECONDS for _, since in self._unwatched.values())
 
     def put(self, body: Json) -> None:
         """Take an object from a watch, a read or a write, unless a later state is known."""
         key, version = key_of(body), int(body["metadata"]["resourceVersion"])
         if version > max(self.versions.get(key, -1), self._deleted.get(key, -1)):
             old, new = self.items.get(key), self.convert(body)
-            self.items[key], self.versions[key] = new, version
-            self._unwatched.setdefault(key, (version, time.monotonic()))
+            self.versions[key] = version
             if old != new:
+                self.items[key] = new
                 self.changed(key, old, new)
 
     def drop(self, key: str, version: int) -> None:
@@ -65,7 +53,6 @@ class Mirror(Generic[T]):
         self._deleted[key] = max(version, self._deleted.get(key, -1))
         if key in self.items and self.versions[key] <= version:
             del self.versions[key]
-            self._unwatched.pop(key, None)
             self.changed(key, self.items.pop(key), None)
 
     async def refresh(self, api: Api, key: str) -> None:
@@ -75,43 +62,66 @@ class Mirror(Generic[T]):
         else:
             self.drop(key, known)
 
-    async def relist(self, api: Api, fields: str, known: Sequence[str]) -> None:
-        """List a part of the objects, of which we now hold `known`."""
+    async def relist(self, api: Api, fields: str, known: Sequence[str]) -> str:
+        """List a part of the objects, of which we now hold `known`. Return the list's version."""
         unseen = {key: self.versions[key] for key in known}
-        async for body in api.each(self.kind, fields=fields):
-            unseen.pop(key_of(body), None)
-            self.put(body)
+        async for page in api.pages(self.kind, fields=fields):
+            for body in page["items"]:
+                unseen.pop(key_of(body), None)
+                self.put(body)
         for key, version in unseen.items():
             self.drop(key, version)
+        return str(page["metadata"]["resourceVersion"])
 
     async def resync(self, api: Api) -> None:
-        self._deleted.clear()
-        await self.relist(api, self.fields, list(self.items))
+        self.position = await self.relist(api, self.fields, list(self.items))
+
+    async def follow(self, api: Api) -> None:
+        """Stay current for ever."""
+        self.heard_at = time.monotonic()
+        while True:
+            try:
+                await self._watch(api)
+                self.heard_at = time.monotonic()
+            except ApiError as error:
+                if error.status in _EXPIRED:
+                    self.position = None
+                else:
+                    log.warning("could not watch %s: %s", self.kind.plural, error)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _watch(self, api: Api) -> None:
+        if self.position is None:
+            await self.resync(api)
+        assert self.position is not None
+        since, settled = self.position, dict(self._deleted)
+        async for event_type, body in api.watch(self.kind, since, fields=self.fields):
+            self.position, self.heard_at = body["metadata"]["resourceVersion"], time.monotonic()
+            if event_type == "DELETED":
+                self.drop(key_of(body), int(body["metadata"]["resourceVersion"]))
+            elif event_type != "BOOKMARK":
+                self.put(body)
+        # No answer that is older than a whole watch can still be on its way.
+        self._deleted = dict(self._deleted.items() - settled.items())
 
 
 def ailment(mirrors: Sequence[Mirror[Any]]) -> str:
-    """kopf retries a broken watch for ever, so the only sign of one is what it fails to bring."""
-    dead = [each.kind.plural for each in mirrors if each.watch_is_dead(time.monotonic())]
+    """A watch that works brings an event, a bookmark or its own end every minute or two."""
+    limit = time.monotonic() - DEAD_SECONDS
+    dead = [m.kind.plural for m in mirrors if m.heard_at is not None and m.heard_at < limit]
     return f"the watch of {', '.join(dead)} is dead" if dead else ""
 
 
-async def run(
-    api: Api, mirrors: Sequence[Mirror[Any]], main: Callable[[], Coroutine[Any, Any, None]]
-) -> None:
-    """Fill the mirrors, then keep them current while `main` runs, until a signal or an error."""
-    for mirror in mirrors:
-        await mirror.resync(api)
-    registry, settings = kopf.OperatorRegistry(), _settings()
-    kopf.on.login(registry=registry)(_login(api))
-    for mirror in mirrors:
-        kind = mirror.kind
-        kopf.on.event(kind.group, kind.version, kind.plural, registry=registry)(_feed(mirror))
-        if mirror.fields:
-            settings.watching.field_selectors[kind.group, kind.version, kind.plural] = mirror.fields
-    operator = kopf.operator(
-        registry=registry, settings=settings, standalone=True, clusterwide=True
-    )
-    tasks = [asyncio.create_task(each) for each in (main(), _resync(api, mirrors), operator)]
+async def fill(api: Api, mirrors: Sequence[Mirror[Any]]) -> None:
+    await asyncio.gather(*(mirror.resync(api) for mirror in mirrors))
+
+
+async def keeping(
+    api: Api, mirrors: Sequence[Mirror[Any]], main: Callable[[], Coroutine[Any, Any, T]]
+) -> T:
+    """Keep filled mirrors current while `main` runs."""
+    work = asyncio.create_task(main())
+    tasks = [work, *(asyncio.create_task(mirror.follow(api)) for mirror in mirrors)]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -120,52 +130,16 @@ async def run(
         await asyncio.wait(tasks)
     for task in done:
         task.result()
+    return work.result()
 
 
-def _settings() -> kopf.OperatorSettings:
-    settings = kopf.OperatorSettings()
-    settings.posting.enabled = False
-    settings.scanning.disabled = True  # Needs no right to watch CRDs or namespaces.
-    settings.watching.chunk_size = 500
-    settings.watching.server_timeout = 300
-    settings.watching.client_timeout = 330
-    settings.queueing.worker_limit = 50
-    settings.queueing.idle_timeout = 0.01  # An idle worker keeps its place in that limit.
-    settings.networking.connect_timeout = 10
-    settings.networking.request_timeout = 60
-    return settings
-
-
-def _login(api: Api) -> Callable[..., Coroutine[Any, Any, kopf.ConnectionInfo]]:
-    async def login(**_: object) -> kopf.ConnectionInfo:
-        # kopf calls this again on a 401, by when the client has read the rotated token.
-        configuration = api.connection.configuration
-        header = await configuration.get_api_key_with_prefix("BearerToken", "authorization")
-        return kopf.ConnectionInfo(
-            server=configuration.host,
-            ca_path=configuration.ssl_ca_cert,
-            insecure=not configuration.verify_ssl,
-            token=header.split()[-1] if header else None,
-            certificate_path=configuration.cert_file,
-            private_key_path=configuration.key_file,
-        )
-
-    return login
-
-
-def _feed(mirror: Mirror[Any]) -> Callable[..., Coroutine[Any, Any, None]]:
-    async def feed(event: Json, **_: object) -> None:
-        mirror.watched(event["type"], event["object"])
-
-    return feed
-
-
-async def _resync(api: Api, mirrors: Sequence[Mirror[Any]]) -> None:
-    # The first comes soon, for what was deleted between our list and kopf's.
-    for delay in itertools.chain([_SOON_SECONDS], itertools.repeat(RESYNC_SECONDS)):
-        await asyncio.sleep(delay)
-        try:
-            for mirror in mirrors:
-                await mirror.resync(api)
-        except ApiError as error:
-            log.warning("could not list objects again", error=str(error))
+async def run(
+    api: Api, mirrors: Sequence[Mirror[Any]], main: Callable[[], Coroutine[Any, Any, None]]
+) -> None:
+    """Be a daemon over these mirrors, until SIGTERM or an error."""
+    task = asyncio.current_task()
+    assert task is not None
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        await fill(api, mirrors)
+        await keeping(api, mirrors, main)

@@ -1,14 +1,17 @@
 """Whether one rule's instances fit one GPU, and if not, why and what would."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 
 from migwright.hardware import placement
 from migwright.hardware.inventory import Gpu, describe_counts
+from migwright.hardware.menu import Menu, menu_of
 from migwright.hardware.names import device_name, parse_profile
-from migwright.hardware.placement import Devices, Wanted
+from migwright.hardware.placement import Devices, Shape, Wanted
 from migwright.hardware.profiles import (
     Profile,
+    Table,
     compute_sizes,
     find_profile,
     nearest_profile,
@@ -19,7 +22,23 @@ from migwright.layout.rules import Problem, Rule
 _ENGINES = {"dec": "decoders", "enc": "encoders", "jpeg": "JPEG engines", "ofa": "OFA engines"}
 
 
-def fit(rule: Rule, gpu: Gpu) -> tuple[Wanted, list[Problem]]:
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    wanted: Wanted = ()
+    menu: Menu | None = None
+    """With `onDemand`, the states that the GPU may be in. `wanted` is then their floor."""
+    errors: tuple[Problem, ...] = ()
+
+
+def fit(rule: Rule, gpu: Gpu) -> Fit:
+    wanted, errors = _fit_instances(rule, gpu)
+    if errors or not rule.on_demand:
+        return Fit(wanted, None, tuple(errors))
+    extras, errors = _fit_on_demand(rule, gpu, wanted)
+    return Fit(wanted, None if errors else menu_of(gpu.profiles, wanted, extras), tuple(errors))
+
+
+def _fit_instances(rule: Rule, gpu: Gpu) -> tuple[Wanted, list[Problem]]:
     def problem(reason: str, field: str, message: str) -> Problem:
         return Problem(reason=reason, field=field, gpu=gpu.index, message=f"{gpu} {message}")
 
@@ -29,7 +48,7 @@ def fit(rule: Rule, gpu: Gpu) -> tuple[Wanted, list[Problem]]:
         advice = "does not support MIG. Leave it out of the rule."
         return (), [problem("NotMigCapable", rule.fields.devices, advice)]
     counts = {name: count for name, count in rule.instances.items() if count}
-    if counts and not gpu.profiles:
+    if (counts or rule.on_demand) and not gpu.profiles:
         advice = (
             f"is not in the catalogue (PCI id {gpu.pci_id}), and its driver lists no profiles "
             "while MIG is off. Enable MIG with no instances first, or add a catalogue file."
@@ -61,6 +80,28 @@ def fit(rule: Rule, gpu: Gpu) -> tuple[Wanted, list[Problem]]:
         )
         return (), [problem(reason, rule.fields.instances, message)]
     return wanted, []
+
+
+def _fit_on_demand(rule: Rule, gpu: Gpu, floor: Wanted) -> tuple[Table, list[Problem]]:
+    """The profiles of `onDemand`, each of which must fit beside the floor."""
+    extras, errors = [], []
+    for index, name in enumerate(map(parse_profile, rule.on_demand)):
+        profile = find_profile(gpu.profiles, name)
+        if profile is None:
+            nearest = nearest_profile(gpu.profiles, name, 1).name
+            cause = "UnknownProfile", f"has no profile {name.instance}. Did you mean {nearest}?"
+        elif name.compute != name.slices:
+            cause = "UnknownProfile", f"cuts only whole instances on demand: write {profile.name}."
+        elif not placement.arrangements(gpu.profiles, (*floor, Shape(profile, (profile.slices,)))):
+            cause = "DoesNotFit", f"has no room for a {profile.name} beside the rule's instances."
+        else:
+            extras.append(profile)
+            continue
+        field = f"{rule.fields.on_demand}[{index}]"
+        errors.append(
+            Problem(reason=cause[0], field=field, gpu=gpu.index, message=f"{gpu} {cause[1]}")
+        )
+    return tuple(dict.fromkeys(extras)), errors
 
 
 def _misfits(gpu: Gpu, wanted: Wanted) -> Iterator[tuple[str, str]]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from migwright.api.miglayout import MigLayoutSpec
-from migwright.documents import InputError
+from migwright.documents import InputError, Json
 from migwright.hardware.inventory import Gpu
 
 
@@ -25,6 +25,14 @@ class Problem:
         return f"{self.field}: {self.message}" if self.field else self.message
 
 
+def findings(errors: Sequence[Problem], warnings: Sequence[Problem]) -> Json:
+    return {
+        "valid": not errors,
+        "errors": [dataclasses.asdict(each) for each in errors],
+        "warnings": [dataclasses.asdict(each) for each in warnings],
+    }
+
+
 @dataclasses.dataclass(frozen=True)
 class Fields:
     """Where the parts of a rule stand in the user's file."""
@@ -33,6 +41,7 @@ class Fields:
     models: str = ""
     devices: str = ""
     instances: str = ""
+    on_demand: str = ""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,6 +50,7 @@ class Rule:
     devices: tuple[int, ...] | None = None
     mig_enabled: bool = True
     instances: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    on_demand: tuple[str, ...] = ()
     fields: Fields = dataclasses.field(default=Fields(), compare=False, repr=False)
 
     def suits(self, gpu: Gpu) -> bool:
@@ -61,7 +71,7 @@ class Layout:
 
     @classmethod
     def from_spec(cls, spec: MigLayoutSpec) -> "Layout":
-        rules = []
+        rules, parts = [], ("models", "devices", "instances", "onDemand")
         for index, rule in enumerate(spec.gpus):
             at = f"spec.gpus[{index}]"
             rules.append(
@@ -70,7 +80,8 @@ class Layout:
                     devices=rule.devices,
                     mig_enabled=rule.mig_enabled is not False,
                     instances=dict(sorted((rule.instances or {}).items())),
-                    fields=Fields(at, f"{at}.models", f"{at}.devices", f"{at}.instances"),
+                    on_demand=rule.on_demand or (),
+                    fields=Fields(at, *(f"{at}.{name}" for name in parts)),
                 )
             )
         return cls(tuple(rules))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from migwright.documents import some_of
 from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.inventory import Gpu
+from migwright.hardware.menu import Menu
 from migwright.hardware.names import PciId, ProfileName, device_name, parse_profile
 from migwright.hardware.placement import Wanted
 from migwright.hardware.profiles import find_profile, nearest_profile
@@ -21,6 +22,7 @@ class Goal:
     gpu: Gpu
     rule: Rule
     wanted: Wanted
+    menu: Menu | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,12 +36,13 @@ def validate(layout: Layout, gpus: Sequence[Gpu], strategy: Strategy) -> Validat
     if layout.errors:
         return Validated(errors=layout.errors)
     rules = layout.rules_for(gpus)
-    goals, errors, warnings = [], [], list(layout.warnings)
+    errors: list[Problem] = []
+    goals, warnings = [], list(layout.warnings)
     for gpu in gpus:
         if rule := layout.rule_for(gpu, gpus):
-            wanted, misfits = fit(rule, gpu)
-            goals.append(Goal(gpu, rule, wanted))
-            errors += misfits
+            fitted = fit(rule, gpu)
+            goals.append(Goal(gpu, rule, fitted.wanted, fitted.menu))
+            errors += fitted.errors
         elif gpu.mig_capable:
             message = f"{gpu} is named by no rule, and is left as it is."
             warnings.append(Problem(reason="UnmanagedGpu", gpu=gpu.index, message=message))
@@ -58,8 +61,8 @@ def validate_anywhere(layout: Layout, catalogue: Catalogue) -> tuple[Problem, ..
     cards = [card for model in catalogue.models for card in model.cards()]
     for rule in layout.rules:
         candidates = list({card.model: card for card in cards if _may_suit(rule, card)}.values())
-        if candidates and all(fit(rule, card)[1] for card in candidates):
-            names = [parse_profile(name) for name in rule.instances]
+        if candidates and all(fit(rule, card).errors for card in candidates):
+            names = [parse_profile(name) for name in (*rule.instances, *rule.on_demand)]
             closest = max(
                 candidates,
                 key=lambda card: (
@@ -68,7 +71,7 @@ def validate_anywhere(layout: Layout, catalogue: Catalogue) -> tuple[Problem, ..
                     -sum(_memory_gap(card, name) for name in names),
                 ),
             )
-            for error in fit(rule, closest)[1]:
+            for error in fit(rule, closest).errors:
                 cause = error.message.replace(str(closest), str(closest.model))
                 message = f"fits no model that it could apply to. For example, {cause}"
                 errors.append(dataclasses.replace(error, gpu=None, message=message))
@@ -120,6 +123,10 @@ def _strategy_errors(
         field = goal.rule.fields.instances if goal.rule.mig_enabled else goal.rule.fields.rule
         return Problem(reason="StrategyMismatch", field=field, gpu=goal.gpu.index, message=message)
 
+    if strategy != "mixed" and (goal := next((goal for goal in goals if goal.menu), None)):
+        message = f"{goal.gpu} needs strategy mixed for it: under {strategy}, pods name no profile."
+        yield dataclasses.replace(problem(goal, message), field=goal.rule.fields.on_demand)
+        return
     if strategy == "mixed":
         for goal in goals:
             if any(shape.compute != (shape.profile.slices,) for shape in goal.wanted):
@@ -166,7 +173,7 @@ def _absent_devices(rules: Sequence[Rule], gpus: Sequence[Gpu]) -> Iterator[Prob
 
 def _unusable_devices(goals: Sequence[Goal], strategy: Strategy) -> Iterator[Problem]:
     for goal in (goal for goal in goals if goal.rule.mig_enabled):
-        if not goal.wanted:
+        if not (goal.wanted or goal.menu):
             reason, text = "EmptyGpu", "has MIG on and no instances, so no pod can use it."
         elif strategy == "none":
             reason, text = "NotAdvertised", "has MIG devices, which strategy none does not offer."

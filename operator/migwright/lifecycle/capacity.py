@@ -12,11 +12,11 @@ from migwright.planning.planner import Plan
 def free_on(node: Node, pods: Iterable[Pod]) -> Counter[str]:
     if node.cordoned or not node.ready:
         return Counter()
-    return _plain(node.allocatable) - requested(pods)
+    return plain(node.allocatable) - requested(pods)
 
 
 def requested(pods: Iterable[Pod]) -> Counter[str]:
-    return sum((_plain(pod.requests) for pod in pods if not pod.finished), Counter())
+    return sum((plain(pod.requests) for pod in pods if not pod.finished), Counter())
 
 
 def offered_after(node: GpuNode, plan: Plan) -> Counter[str]:
@@ -29,7 +29,7 @@ def homeless(evicted: Iterable[Pod], room: Mapping[str, int]) -> list[Pod]:
     """Count devices only: a pod for which there is room may still have a selector in its way."""
     left, stranded = Counter(room), []
     for pod in sorted(evicted, key=lambda pod: pod.name):
-        needs = _plain(pod.requests)
+        needs = plain(pod.requests)
         if needs <= left:
             left -= needs
         else:
@@ -37,5 +37,5 @@ def homeless(evicted: Iterable[Pod], room: Mapping[str, int]) -> list[Pod]:
     return stranded
 
 
-def _plain(amounts: Mapping[str, int]) -> Counter[str]:
+def plain(amounts: Mapping[str, int]) -> Counter[str]:
     return Counter({plain_resource(name): count for name, count in amounts.items()})

@@ -21,7 +21,7 @@ def cordoning(work: Underway) -> Step:
     if not isinstance(report, Report):
         return report
     intent = intend(seen, report, seen.source)
-    if isinstance(intent, Verdict) or intent.restoring != work.change.restoring:
+    if isinstance(intent, Verdict) or intent.purpose is not work.change.purpose:
         return work.end()
     if intent.plan.level is Level.NONE:
         return work.advance(Stage.VERIFYING, after=intent.plan.targets)
@@ -52,6 +52,9 @@ def evicting(work: Underway) -> Step:
         return report
     plan = work.plan(report, change.after)
     if plan.blockers:
+        lagging = all(each.blocker == holders.GONE for each in plan.blockers)
+        if lagging and change.victims and not work.overdue:
+            return _leaving(work)
         return _wait_or_time_out(work, holders.describe(plan.blockers), Reason.EVICTION_BLOCKED)
     if plan.victims:  # They came past the cordon.
         if change.policy.evict == "Never" or change.gentle:
@@ -73,10 +76,18 @@ def _evict(work: Underway, left: list[Pod]) -> Step:
             return Evict(tuple(untried))
     refused = [Holder(p.name, blocker=cause) for p in left if (cause := holders.refusal(p, seen))]
     if not refused:
-        return _wait_or_time_out(work, f"{names} to leave", None, left)
+        if work.overdue:
+            return _wait_or_time_out(work, f"{names} to leave", None, left)
+        return _leaving(work)
     step = _wait_or_time_out(work, holders.describe(refused), Reason.EVICTION_BLOCKED, left)
     soon = min(work.change.deadline, work.seen.at + starting.RECHECK_REFUSALS)
     return Hold(step.verdict, soon) if isinstance(step, Hold) else step
+
+
+def _leaving(work: Underway) -> Hold:
+    """Name all the victims, so that the status need not be written again as each one goes."""
+    names = some_of(victim.name for victim in work.change.victims)
+    return work.wait(f"cordoned, and waiting for {names} to leave.")
 
 
 def _settled_report(work: Underway) -> Report | Step:

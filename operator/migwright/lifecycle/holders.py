@@ -22,7 +22,7 @@ Slot = tuple[int, int | None]
 
 _DRA_DEVICE = re.compile(r"gpu-(\d+)(?:-mig-.+-(\d+))?")
 _CLAIMED = "it is allocated the device, so wait for its release or delete it"
-_GONE = "it is not in the API, yet still has the device; that ends by itself if it was just deleted"
+GONE = "it is not in the API, yet still has the device; that ends by itself if it was just deleted"
 
 
 def gpu_node(seen: Observed, report: Report, strategy: Strategy, policy: Disruption) -> GpuNode:
@@ -36,7 +36,7 @@ def gpu_node(seen: Observed, report: Report, strategy: Strategy, policy: Disrupt
     for slot, process in _processes(report):
         pod = seen.live_pods.get(process.pod_uid or "")
         if pod is None and process.pod_uid:
-            held[slot].add(stranger(f"a process of pod {process.pod_uid}", _GONE))
+            held[slot].add(stranger(f"a process of pod {process.pod_uid}", GONE))
         elif pod is None:
             held[slot].add(host_process(process.name or "unknown"))
         elif not pod.is_client:  # Clients are paused before anything is destroyed.
@@ -45,9 +45,12 @@ def gpu_node(seen: Observed, report: Report, strategy: Strategy, policy: Disrupt
         {slot: frozenset(each) for slot, each in held.items()},
         frozenset(holders[pod.uid] for pod in seen.live_pods.values() if not pod.survives_drain),
     )
-    ids = [device_id for devices in report.offered for device_id in devices.ids]
-    replicas = max(Counter(map(plain_device, ids)).values(), default=1)
-    return GpuNode(seen.node.name, strategy, report.gpus, usage, replicas)
+    return GpuNode(seen.node.name, strategy, report.gpus, usage, replicas(report))
+
+
+def replicas(report: Report) -> int:
+    ids = (device_id for devices in report.offered for device_id in devices.ids)
+    return max(Counter(map(plain_device, ids)).values(), default=1)
 
 
 def budgets_allow(seen: Observed, pods: Iterable[Pod]) -> bool:
@@ -90,7 +93,7 @@ def _allocated(
             if slot := slots.get(plain_device(device_id)):
                 listed[allocation.pod, allocation.resource] += 1
                 attributed.add(device_id)  # One replica of a shared device does not fill it.
-                yield slot, holders[pod.uid] if pod else stranger(f"pod {allocation.pod}", _GONE)
+                yield slot, holders[pod.uid] if pod else stranger(f"pod {allocation.pod}", GONE)
 
     # The listing omits init containers, and pods that the kubelet has not admitted yet.
     for pod in (pod for pod in seen.live_pods.values() if not pod.shared_gpus):

@@ -1,9 +1,10 @@
-"""What a node should do next: restore what it lost, or move to its layout."""
+"""What a node should do next: restore what it lost, move to its layout, or cut for demand."""
 
 import dataclasses
 from collections.abc import Sequence
 
 from migwright.api.conditions import Phase, Reason, Verdict
+from migwright.api.mignode import Purpose
 from migwright.api.orders import Report
 from migwright.hardware.inventory import Gpu, GpuState
 from migwright.hardware.node_file import GpuNode
@@ -19,7 +20,11 @@ class Intent:
     source: Source
     node: GpuNode
     plan: Plan
-    restoring: bool = False
+    purpose: Purpose = Purpose.LAYOUT
+
+    @property
+    def restoring(self) -> bool:
+        return self.purpose is Purpose.RESTORE
 
     def endpoints(self) -> tuple[tuple[GpuState, ...], tuple[GpuState, ...]]:
         """The states before and after. A reboot also empties the GPUs that no rule names."""
@@ -55,12 +60,15 @@ def intend(seen: Observed, report: Report, source: Source) -> Intent | Verdict:
         # Pods that wait for their devices to come back are no reason to drain the node.
         restore = plan_states(lost, node, dataclasses.replace(terms, drain=False))
         if any(gpu.changes for gpu in restore.gpus):
-            return Intent(source, node, restore, restoring=True)
+            return Intent(source, node, restore, Purpose.RESTORE)
     if source.trouble:
         return stalled(source.trouble.reason, source.trouble.message)
     assert plan is not None
     if plan.errors:
         return stalled(Reason.INVALID_LAYOUT, f"{source.ref} is invalid: {_list(plan.errors)}")
+    if matches and (cut := seen.record.open_cut):
+        recut = plan_states((*plan.targets, *cut.targets), node, Terms())
+        return Intent(source, node, recut, Purpose.DEMAND)
     return Intent(source, node, plan)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from migwright.api import labels
 from migwright.api.mignode import MigNodeSpec, Stage
 from migwright.hardware.strategy import Strategy
-from migwright.lifecycle import draining, neighbours, reconfiguring, verifying, waiting
+from migwright.lifecycle import cutting, draining, neighbours, reconfiguring, verifying, waiting
 from migwright.lifecycle.observed import Observed
 from migwright.lifecycle.progress import Underway
 from migwright.lifecycle.steps import Step, Store
@@ -50,6 +50,7 @@ def _updated_memory(seen: Observed) -> MigNodeSpec:
             inherited_label=None,
             stuck_mode=None,
             repairs=(),
+            cuts=tuple(cut for cut in record.cuts if not cut.failure),
         )
     strategy = seen.settings.strategy or seen.node.labels.get(labels.STRATEGY)
     if strategy in typing.get_args(Strategy):
@@ -64,6 +65,9 @@ def _updated_memory(seen: Observed) -> MigNodeSpec:
         record = record.but(labelled=source.ref)
     if record.stall and record.stall.digest != seen.digest:
         record = record.but(stall=None)
+    cut = record.open_cut
+    if cut and not record.change and (cut.digest != seen.digest or cutting.is_stale(cut, seen.at)):
+        record = record.without_open_cut()
     if record.stuck_mode and record.stuck_mode.boot_id != seen.node.boot_id:
         record = record.but(stuck_mode=None)
     orphan = source is None or source.is_missing

@@ -12,7 +12,7 @@ from migwright.api import labels
 from migwright.api.conditions import Phase, Verdict
 from migwright.api.mignode import Change, Stage
 from migwright.documents import Frozen, Json
-from migwright.lifecycle import neighbours
+from migwright.lifecycle import isolation, neighbours
 from migwright.lifecycle.observed import Node, Observed
 
 _PAUSED_STAGES = (Stage.PAUSING, Stage.APPLYING, Stage.REBOOTING, Stage.ROLLING_BACK)
@@ -75,17 +75,38 @@ def marks_patch(node: Node, change: Change | None, *, resume_all: bool = False) 
 
 
 def verdict_patch(seen: Observed, verdict: Verdict, *, had_layout: bool) -> Json:
-    """Show a verdict on the Node: in the state label, and by letting pods onto a new one."""
-    if seen.settings.observe_only or neighbours.other_manager(seen):
+    """Show a verdict on the Node: in its labels, and by letting pods onto a new one."""
+    if seen.settings.observe_only:
         return {}
-    node, relabel, spec = seen.node, {}, {}
+    node, spec = seen.node, {}
+    relabel: dict[str, str | None] = {}
+    kind = None if seen.record.change else isolation.of_node(seen)
+    if kind and kind != node.labels.get(labels.ISOLATION):
+        relabel[labels.ISOLATION] = kind
+    if neighbours.other_manager(seen):
+        return _patch({"labels": relabel}, {})
     state = verdict.config_state if seen.source or seen.record.change else None
     # On a node that never had a layout from us, the label is someone else's.
     if (state or had_layout) and state != node.labels.get(labels.CONFIG_STATE):
         relabel[labels.CONFIG_STATE] = state
     if seen.is_new and verdict.phase is Phase.READY:
-        spec["taints"] = _taints_without(node, seen.settings.startup_taint)
+        spec["taints"] = _taints_without(
+            node, seen.settings.startup_taint, labels.RECONFIGURING_TAINT
+        )
     return _patch({"labels": relabel}, spec)
+
+
+def cordon_is_ours(node: Node) -> bool:
+    return _undo_record(node).uncordon
+
+
+def merged(first: Json, second: Json) -> Json:
+    """One merge patch that does both. Where they differ, the second counts."""
+    both = first | second
+    for key in first.keys() & second.keys():
+        if isinstance(first[key], dict) and isinstance(second[key], dict):
+            both[key] = merged(first[key], second[key])
+    return both
 
 
 def _patch(metadata: Json, spec: Json) -> Json:
@@ -93,8 +114,8 @@ def _patch(metadata: Json, spec: Json) -> Json:
     return {key: part for key, part in parts.items() if part}
 
 
-def _taints_without(node: Node, key: str) -> list[Json]:
-    return [taint for taint in node.taints if taint["key"] != key]
+def _taints_without(node: Node, *keys: str) -> list[Json]:
+    return [taint for taint in node.taints if taint["key"] not in keys]
 
 
 def _resumed(value: str) -> str:

@@ -15,6 +15,7 @@ from migwright.api.settings import Settings
 from migwright.documents import Json
 from migwright.lifecycle.rollout import Turn
 from migwright.lifecycle.sources import Source
+from migwright.planning.eligibility import Constraints
 
 
 class Role(enum.Enum):
@@ -27,6 +28,15 @@ class Role(enum.Enum):
     MIG_MANAGER = enum.auto()
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Waiting:
+    """Of a GPU pod for which the scheduler has found no node."""
+
+    priority: int
+    created: datetime
+    constraints: Constraints
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class Pod:
     name: str  # namespace/name
@@ -36,6 +46,9 @@ class Pod:
     labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
     owner: str | None = None  # The kind of its controller. A mirror pod's is Node.
     requests: Mapping[str, int] = dataclasses.field(default_factory=dict)  # GPU resources only.
+    cpu: float = 0
+    memory: float = 0
+    waiting: Waiting | None = None
     shared_gpus: tuple[str, ...] = ()  # The UUIDs of those on which HAMi has put it.
     protected_until: datetime | None = None
     has_local_data: bool = False
@@ -71,6 +84,8 @@ class Node:
     annotations: Mapping[str, str] = dataclasses.field(default_factory=dict)
     taints: tuple[Json, ...] = ()
     allocatable: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Above zero.
+    cpu: float = 0
+    memory: float = 0
 
     @property
     def config_label(self) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from migwright.api.conditions import Phase, Reason, Verdict
 from migwright.api.miglayout import to_timedelta
-from migwright.api.mignode import Change, Stage, Stall, Victim
+from migwright.api.mignode import Change, Purpose, Stage, Stall, Victim
 from migwright.api.orders import Report
 from migwright.documents import some_of
 from migwright.hardware.inventory import GpuState
@@ -59,7 +59,7 @@ class Underway:
         change, strategy = self.change, self.seen.record.strategy
         assert strategy is not None  # No change begins without one, and it is never forgotten.
         node = holders.gpu_node(self.seen, report, strategy, change.policy)
-        drain = change.policy.evict == "Node" and not change.restoring
+        drain = change.policy.evict == "Node" and change.purpose is Purpose.LAYOUT
         return plan_states(targets, node, Terms(drain=drain, mode_stuck=change.may_reboot))
 
     def verdict(self, message: str, reason: Reason | None = None) -> Verdict:
@@ -93,11 +93,15 @@ class Underway:
 
     def end(self, **record: object) -> Store:
         """Drop the change. With it go the cordon, the pause and the place in the budget."""
-        return Store(self.seen.record.but(change=None, **record))
+        # A cut that was not made does not count, so its pods get another.
+        return Store(self.seen.record.but(change=None, **record).without_open_cut())
 
     def give_up(
         self, reason: str, message: str, victims: Iterable[Victim] = (), **record: object
     ) -> Store:
+        if self.change.purpose is Purpose.DEMAND:  # The node still holds its layout.
+            closed = self.seen.record.closing_cut(self.seen.at, f"{reason}: {message}")
+            return Store(closed.but(change=None, **record))
         stall = Stall(
             reason=reason,
             message=f"Node {self.seen.node.name}: {message}",

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection
+from datetime import timedelta
 
 from migwright import documents
 from migwright.api.conditions import Phase, Reason, Verdict
@@ -14,6 +15,7 @@ from migwright.hardware.strategy import Strategy, offers, plain_device, plain_re
 from migwright.lifecycle.observed import Observed, Role
 from migwright.lifecycle.steps import Hold, Store
 
+_STILL_FRESH = timedelta(seconds=10)
 _HAMI_SLOT = re.compile(r"(?<=^GPU-.{36})-\d+$")
 
 
@@ -39,23 +41,28 @@ def current_report(seen: Observed) -> Report | Verdict:
 
 def await_reading(seen: Observed, report: Report, meanwhile: Verdict) -> Store | Hold | None:
     """Ask for a reading, unless there is one from after all that could have outdated it."""
-    record = seen.record
-    token = documents.digest(
-        seen.digest,
-        record.retried,
-        record.change and (record.change.id, record.change.orders),
-        sorted((pod.uid, pod.admitted) for pod in seen.live_pods.values() if pod.requests),
-        sorted(seen.node.allocatable.items()),
-    )
-    if record.reading is None or record.reading.token != token:
-        return Store(record.but(reading=Reading(token=token, asked_at=seen.at)))
-    if report.token == token:
+    record, change = seen.record, seen.record.change
+    # A victim that has left outdates nothing: until the next report, it only seems to hold on.
+    claimants = {victim.uid: True for victim in (change.victims if change else ())}
+    claimants |= {pod.uid: pod.admitted for pod in seen.live_pods.values() if pod.requests}
+    orders = change.orders if change else 0
+    basis = documents.digest(seen.digest, record.retried, orders, claimants, seen.node.allocatable)
+    if record.reading is None or record.reading.basis != basis:
+        return Store(record.but(reading=Reading(basis=basis, asked_at=seen.at)))
+    if report.token == record.reading.token:
         return None
     deadline = record.reading.asked_at + to_timedelta(seen.settings.timeouts.reading)
     if seen.at < deadline:
         return Hold(meanwhile, deadline)
     message = f"Node {seen.node.name}: its agent does not answer. Check the agent's log."
     return Hold(Verdict(Phase.UNKNOWN, Reason.AGENT_UNAVAILABLE, message))
+
+
+def for_a_change(seen: Observed) -> Reading | None:
+    """The reading with which a change begins: the last one, asked for again if it is old."""
+    reading = seen.record.reading
+    is_old = reading is not None and seen.at - reading.asked_at > _STILL_FRESH
+    return reading.but(asked_at=seen.at) if reading and is_old else reading
 
 
 def shortfall(seen: Observed, report: Report, strategy: Strategy, gpus: Collection[str]) -> str:

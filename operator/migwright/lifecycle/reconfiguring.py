@@ -1,7 +1,7 @@
 """The stages in which the GPU clients are paused and the agent has an order."""
 
 from migwright.api.conditions import Reason, Verdict
-from migwright.api.mignode import Failure, Stage
+from migwright.api.mignode import Failure, Purpose, Stage
 from migwright.api.orders import GpuOrder, Order, Outcome, Progress, Report
 from migwright.documents import some_of
 from migwright.lifecycle import readings
@@ -96,7 +96,9 @@ def stranded(work: Underway) -> Step:
     if work.superseded and source is not None and not (source.policy.paused or work.seen.paused):
         policy = source.policy.disruption
         fresh = {"source": source.ref, "digest": source.digest, "policy": policy}
-        return work.advance(Stage.CORDONING, failure=None, restoring=False, gentle=False, **fresh)
+        return work.advance(
+            Stage.CORDONING, failure=None, purpose=Purpose.LAYOUT, gentle=False, **fresh
+        )
     assert work.change.failure is not None
     message = f"{work.change.failure.message} It stays cordoned. Repair its GPUs."
     return work.stall_in_place(Reason.ROLLBACK_FAILED, f"{message} {work.retry_advice}")
@@ -116,7 +118,8 @@ def _verify(work: Underway, progress: Progress) -> Store:
 def _changing(work: Underway) -> Step:
     if failure := work.change.failure:
         return work.wait(f"{failure.message} Rolling back.")
-    goal = "its last layout" if work.change.restoring else work.change.source
+    goals = {Purpose.RESTORE: "its last layout", Purpose.DEMAND: "what waiting pods ask for"}
+    goal = goals.get(work.change.purpose, work.change.source)
     return work.wait(f"pausing its GPU clients and changing its GPUs to {goal}.")
 
 

@@ -4,15 +4,20 @@ import dataclasses
 import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple
 
 from migwright.api.conditions import Reason
 from migwright.api.miglayout import Rollout
-from migwright.api.mignode import MigNodeSpec
+from migwright.api.mignode import MigNodeSpec, Purpose
 from migwright.documents import some_of
 
-Cost = tuple[int, ...]
-
 _HARDWARE_FAILURES = (Reason.RECONFIGURE_FAILED, Reason.DEVICES_NOT_ADVERTISED)
+
+
+class Cost(NamedTuple):
+    reboots: bool
+    victims: int
+    destroyed: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +52,7 @@ def stored_standing(record: MigNodeSpec, digest: str | None) -> Standing:
     change, stall, verified = record.change, record.stall, record.verified
     # A stuck node counts as a failure instead, so that correcting the layout frees its place.
     stuck = change is not None and change.stuck
-    if change and not change.restoring:
+    if change and change.purpose is Purpose.LAYOUT:
         rolls_back = change.failure is not None and change.failure.reason in _HARDWARE_FAILURES
         failed = (stuck or rolls_back) and change.digest == digest and not change.excused
     else:

@@ -4,12 +4,10 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from migwright.api import labels
-from migwright.api.conditions import Phase, Reason, Verdict
+from migwright.api.conditions import CHANGING, UNEVENTFUL, Phase, Reason, Verdict
 from migwright.api.miglayout import MigLayoutStatus
 from migwright.documents import some_of
 from migwright.layout.files import NamedLayout
-
-_CHANGING = (Phase.DRAINING, Phase.RECONFIGURING, Phase.REBOOTING, Phase.VERIFYING)
 
 
 def layout_status(
@@ -29,7 +27,7 @@ def layout_status(
         conditions=verdict.conditions(previous.conditions, generation=generation, now=now),
         nodes=len(nodes),
         ready=phases.count(Phase.READY),
-        changing=sum(phase in _CHANGING for phase in phases),
+        changing=sum(phase in CHANGING for phase in phases),
         stalled=phases.count(Phase.STALLED),
     )
 
@@ -56,6 +54,9 @@ def _verdict(
     if not unready:
         return Verdict(Phase.READY, Reason.APPLIED, count + note)
     worst = min(unready, key=_urgency)
+    if worst.reason in UNEVENTFUL:  # Said alike through all phases, to spare the writes.
+        names = some_of(name for name, each in nodes.items() if each and each.phase in CHANGING)
+        worst = Verdict(Phase.RECONFIGURING, Reason.RECONFIGURING, f"Changing: {names}.")
     return Verdict(worst.phase, worst.reason, f"{count} {worst.message}{note}")
 
 
@@ -65,4 +66,4 @@ def _urgency(verdict: Verdict) -> int:
         return 0 if verdict.reason == Reason.ROLLOUT_HALTED else -1
     if verdict.reason in (Reason.WAITING_FOR_BUDGET, Reason.PLANNING):
         return 3
-    return 4 if verdict.phase is Phase.UNKNOWN else 2 if verdict.phase in _CHANGING else 1
+    return 4 if verdict.phase is Phase.UNKNOWN else 2 if verdict.reason in UNEVENTFUL else 1

@@ -6,12 +6,13 @@ from migwright import documents
 from migwright.api.conditions import Phase, Reason, Verdict
 from migwright.api.labels import RELEASED
 from migwright.api.miglayout import to_timedelta
-from migwright.api.mignode import Change, Stage, Stall
+from migwright.api.mignode import Change, Level, Purpose, Stage, Stall
 from migwright.api.orders import Report
 from migwright.documents import some_of
 from migwright.lifecycle import capacity, holders, neighbours, readings, windows
 from migwright.lifecycle.intent import Intent
 from migwright.lifecycle.observed import Observed, Role
+from migwright.lifecycle.rollout import Cost
 from migwright.lifecycle.steps import AskTurn, Evict, Hold, Step, Store
 
 # Budgets wake us when they change, but an admission webhook that refuses an eviction does not.
@@ -43,11 +44,29 @@ def step(seen: Observed, report: Report, intent: Intent) -> Step:
     if not exempt:
         if seen.turn is None:
             destroyed = sum(len(gpu.destroy) for gpu in plan.gpus)
-            return AskTurn((plan.reboots, len(plan.victims), destroyed))
+            return AskTurn(Cost(plan.reboots, len(plan.victims), destroyed))
         if reason := seen.turn.reason:
             phase = Phase.STALLED if reason is Reason.ROLLOUT_HALTED else Phase.WAITING
             return Hold(seen.verdict(phase, reason, seen.turn.message))
     return _begin(seen, intent, exempt=exempt, gentle=exempt or opening is not None)
+
+
+def cut(seen: Observed, report: Report, intent: Intent) -> Step:
+    """A cut waits for nothing but a reading. If it cannot be made now, it is decided anew."""
+    if wait := readings.await_reading(seen, report, seen.shown or planning(seen)):
+        return wait
+    plan = intent.plan
+    if plan.level is not Level.INSTANCES or plan.disturbed or hindrance(seen):
+        return Store(seen.record.without_open_cut())
+    if blocked := obstacle(seen, intent):
+        assert isinstance(blocked, Hold)  # With no victims, there is nothing to try.
+        return Store(seen.record.closing_cut(seen.at, blocked.verdict.message))
+    return _begin(seen, intent, exempt=True, gentle=True)
+
+
+def hindrance(seen: Observed) -> str:
+    """Why no change may begin on this node now, whatever it is."""
+    return busy.message if (busy := neighbours.busy(seen.node)) else _pause(seen)
 
 
 def obstacle(seen: Observed, intent: Intent) -> Hold | Evict | None:
@@ -112,7 +131,7 @@ def _begin(seen: Observed, intent: Intent, *, exempt: bool, gentle: bool) -> Sto
         source=source.ref,
         digest=source.digest,
         policy=source.policy.disruption,
-        restoring=intent.restoring,
+        purpose=intent.purpose,
         exempt=exempt,
         gentle=gentle,
         boot_id=seen.node.boot_id,
@@ -125,9 +144,11 @@ def _begin(seen: Observed, intent: Intent, *, exempt: bool, gentle: bool) -> Sto
         if source.policy.disruption.evict == "Wait"
         else tuple(p.name for p in homeless),
     )
+    record = record.but(change=change, reading=readings.for_a_change(seen))
+    if intent.purpose is Purpose.DEMAND:
+        return Store(record)
     return Store(
-        record.but(
-            change=change,
+        record.without_open_cut().but(
             stall=record.stall if intent.restoring else None,  # A restore does not settle it.
             inherited_label=None,
             repairs=(*_recent_repairs(seen), seen.at) if _is_repair(seen) else (),

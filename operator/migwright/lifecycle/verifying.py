@@ -1,7 +1,7 @@
 """The last stage: the clients are back, and the cordon waits for the kubelet to offer devices."""
 
 from migwright.api.conditions import Reason, Verdict
-from migwright.api.mignode import StuckMode, Verified
+from migwright.api.mignode import Purpose, StuckMode, Verified
 from migwright.lifecycle import readings
 from migwright.lifecycle.progress import Underway
 from migwright.lifecycle.steps import Evict, Step, Store
@@ -44,8 +44,10 @@ def _finish(work: Underway, gap: str) -> Store:
         changed=True,
         note=f"{change.note} {work.homeless_note}".strip(),
     )
-    if change.restoring and (restored := work.seen.record.verified):
-        verified = restored.but(boot_id=change.boot_id, gpus=change.after, note=verified.note)
+    if change.purpose is not Purpose.LAYOUT and (last := work.seen.record.verified):
+        verified = last.but(boot_id=change.boot_id, gpus=change.after, note=verified.note)
     if gap:
         return work.give_up(Reason.DEVICES_NOT_ADVERTISED, gap, verified=verified)
+    if change.purpose is Purpose.DEMAND:
+        return Store(work.seen.record.closing_cut(work.seen.at).but(change=None, verified=verified))
     return work.end(verified=verified)

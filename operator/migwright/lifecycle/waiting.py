@@ -4,7 +4,7 @@ import dataclasses
 
 from migwright.api import labels
 from migwright.api.conditions import Phase, Reason, Verdict
-from migwright.api.mignode import Level, Stall, Verified
+from migwright.api.mignode import Level, Purpose, Stall, Verified
 from migwright.api.orders import Report
 from migwright.documents import some_of
 from migwright.lifecycle import holders, neighbours, readings, starting
@@ -36,6 +36,8 @@ def _step(seen: Observed) -> Step:
         return Hold(intent)
     if seen.settings.observe_only:
         return _observed(seen, intent)
+    if intent.purpose is Purpose.DEMAND:
+        return starting.cut(seen, report, intent)
     if intent.plan.level is Level.NONE:
         return _at_rest(seen, report, intent)
     if (stall := seen.record.stall) and _still_holds(stall, seen, intent):
@@ -68,6 +70,8 @@ def _at_rest(seen: Observed, report: Report, intent: Intent) -> Step:
         message = f"it holds {intent.source.ref}, but {gap}. Check its device plugin."
         return Hold(seen.verdict(phase, Reason.DEVICES_NOT_ADVERTISED, message))
     notes = [*(each.message for each in intent.plan.warnings[:3]), verified.note, report.note]
+    if record.cuts and (failure := record.cuts[-1].failure):
+        notes.append(f"Its last cut for waiting pods failed. {failure}")
     message = " ".join(filter(None, [f"it holds {intent.source.ref}.", *notes]))
     return Hold(seen.verdict(Phase.READY, Reason.APPLIED, message))
 

@@ -101,6 +101,9 @@ def plan_states(targets: Iterable[GpuState], node: GpuNode, terms: Terms) -> Pla
 
 def _candidates(goal: Goal) -> Sequence[tuple[Placement, ...]]:
     present = goal.gpu.placements
+    if menu := goal.menu:
+        allowed = menu.mask(present) in menu.states
+        return [present] if allowed else [menu.placements(state) for state in menu.states]
     wanted = Counter(device_name(s.profile.name, size) for s in goal.wanted for size in s.compute)
     # Compute instances may be spread over GPU instances in more ways than the one we would pick.
     if count_devices(present) == wanted and all(each.compute for each in present):

@@ -87,6 +87,7 @@ class ControlPlane:
             f"--service-account-signing-key-file={self._folder}/sa.key",
             "--service-cluster-ip-range=10.96.0.0/24",
             "--allow-privileged=true",
+            "--feature-gates=DRAPartitionableDevices=true",
         )
 
     async def spawn(

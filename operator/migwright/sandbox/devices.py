@@ -57,7 +57,8 @@ def list_devices(machine: Machine, node: SandboxNode) -> Listing:
 class _Grant:
     pod: str
     devices: Listing
-    listed: bool
+    container: str | None
+    """None if only init containers have them, which the kubelet does not list."""
     pids: list[int]
     released: bool = False
 
@@ -92,7 +93,8 @@ class DeviceManager:
         *,
         preferred: list[str],
         idle: bool,
-        listed: bool,
+        container: str | None,
+        memory_mib: int,
     ) -> None:
         """Give a pod devices: if they are free, those at the `preferred` GPU[:start]s."""
         taken = {
@@ -118,7 +120,8 @@ class DeviceManager:
                 raise DeviceError("the device plugin offered a device that does not exist")
             machine.allocations[pod] = uuids
             pids = [self._host.start_process(machine, u, "python", uid) for u in uuids if not idle]
-        self._grants[uid] = _Grant(pod, devices, listed, pids)
+            machine.memory_mib |= dict.fromkeys(pids, memory_mib)
+        self._grants[uid] = _Grant(pod, devices, container, pids)
 
     def release(self, uid: str) -> None:
         """The pod has ended. Like a real kubelet, we go on listing it until it is deleted."""
@@ -149,7 +152,9 @@ class DeviceManager:
             {
                 "namespace": grant.pod.partition("/")[0],
                 "name": grant.pod.partition("/")[2],
-                "containers": [{"devices": _entries(grant.devices if grant.listed else {})}],
+                "containers": [{"name": grant.container, "devices": _entries(grant.devices)}]
+                if grant.container
+                else [],
             }
             for grant in self._grants.values()
         ]

@@ -11,7 +11,7 @@ from pathlib import Path
 from migwright.hardware import node_file
 from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.inventory import Gpu
-from migwright.hardware.names import NVIDIA, PciId, parse_profile
+from migwright.hardware.names import NVIDIA, PciId
 from migwright.hardware.profiles import Profile, Table, nvml_enum, whole_gpu
 from migwright.sandbox.cluster_file import SandboxNode
 from migwright.sandbox.gpu import state
@@ -134,7 +134,6 @@ def _card(gpu: Gpu, gpu_uuid: str, catalogue: Catalogue) -> state.Card:
 
 def _profile(profile: Profile, table: Table) -> state.Profile:
     """Where the catalogue lacks a figure, assume one."""
-    memory_gib = profile.memory_gib or parse_profile(profile.name).memory_gb or 0
     known_sms = [each.sms // each.slices for each in table if each.sms]
     return state.Profile(
         name=profile.name,
@@ -144,7 +143,7 @@ def _profile(profile: Profile, table: Table) -> state.Profile:
         limit=profile.max_instances,
         starts=profile.starts,
         size=profile.size,
-        memory_mib=round(memory_gib * 16) * 64,  # Two decimals were printed of a multiple of 64.
+        memory_mib=round(profile.gib * 16) * 64,  # Two decimals were printed of a multiple of 64.
         sms=profile.sms or profile.slices * min(known_sms, default=_ASSUMED_SMS_A_SLICE),
         engines=profile.engines.to_json() if profile.engines and whole_gpu(table).engines else {},
     )

@@ -11,7 +11,7 @@ import structlog
 
 from migwright.documents import Json
 from migwright.kube.client import LEASES, NODES, PODS, STRATEGIC, Api, ApiError, key_of
-from migwright.kube.objects import gpu_requests
+from migwright.kube.resources import gpu_requests
 from migwright.sandbox import containers, manifests
 from migwright.sandbox.cluster_file import SandboxNode
 from migwright.sandbox.devices import DeviceError, DeviceManager
@@ -48,6 +48,8 @@ class Kubelet:
     api: Api
     pods: Callable[[], Iterable[Json]]
     start_container: Callable[[Json], Awaitable[asyncio.subprocess.Process]]
+    port: int = 0
+    """Where its pods' logs are served."""
 
     def __post_init__(self) -> None:
         self.devices = DeviceManager(self.host, self.node)
@@ -177,21 +179,27 @@ class Kubelet:
         metadata, spec = pod["metadata"], pod["spec"]
         annotations = metadata.get("annotations", {})
         if requests := gpu_requests(spec):
+            users = (c["name"] for c in spec["containers"] if gpu_requests({"containers": [c]}))
+            memory = annotations.get(manifests.MEMORY, "")
             self.devices.grant(
                 key_of(pod),
                 metadata["uid"],
                 requests,
                 preferred=annotations.get(manifests.DEVICES, "").split(","),
                 idle=manifests.IDLE in annotations,
-                listed=bool(gpu_requests({"containers": spec["containers"]})),
+                container=next(users, None),
+                memory_mib=int(memory) if memory.isdecimal() else 0,
             )
         self._running[metadata["uid"]] = _Running(pod)
         self._known.add(metadata["uid"])
 
     async def _keep_up(self, running: _Running) -> None:
-        if running.process and running.process.returncode is not None:
-            if running.pod["spec"]["restartPolicy"] == "Never":
-                phase = "Failed" if running.process.returncode else "Succeeded"
+        crashes = manifests.CRASH in running.pod["metadata"].get("annotations", {})
+        if crashes or (running.process and running.process.returncode is not None):
+            if crashes or running.pod["spec"]["restartPolicy"] == "Never":
+                phase = (
+                    "Succeeded" if running.process and not running.process.returncode else "Failed"
+                )
                 await self._post_pod(running.pod, {"phase": phase}, ready=False)
                 self._ended.add(running.pod["metadata"]["uid"])
                 return
@@ -255,6 +263,8 @@ class Kubelet:
             "allocatable": _RESOURCES | {k: str(v) for k, v in self.devices.allocatable().items()},
             "conditions": [{"type": "Ready", "status": str(self._powered)}],
             "nodeInfo": {"bootID": self.host.boot_id, "kubeletVersion": "simulated"},
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self.port}},
         }
 
 

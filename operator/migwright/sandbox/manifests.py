@@ -13,6 +13,8 @@ SYSTEM = "sandbox.migwright.io/system"
 # Pod annotations.
 DEVICES = "sandbox.migwright.io/devices"
 IDLE = "sandbox.migwright.io/idle"
+MEMORY = "sandbox.migwright.io/memory-mib"
+CRASH = "sandbox.migwright.io/crash"
 LINGER = "sandbox.migwright.io/linger"
 
 

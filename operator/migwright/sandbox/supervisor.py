@@ -18,7 +18,7 @@ from migwright.documents import Json
 from migwright.hardware.catalogue import load_catalogue
 from migwright.kube import client, watching
 from migwright.kube.client import MIG_NODES, NODES, PODS, Api, ApiError
-from migwright.sandbox import containers, manifests, workloads
+from migwright.sandbox import containers, manifests, pod_logs, workloads
 from migwright.sandbox.binaries import SandboxError
 from migwright.sandbox.cluster_file import SYSTEM_NODE, SandboxNode
 from migwright.sandbox.control_plane import ControlPlane
@@ -37,10 +37,11 @@ class Supervisor:
         self._kubelets: dict[str, Kubelet] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._servers: dict[str, Any] = {}
-        self._joined = 0
+        self._joined = self._log_port = 0
         self.pods = watching.Mirror(PODS, lambda body: body, self._pod_changed, "spec.nodeName!=")
 
     async def serve(self) -> None:
+        self._log_port = await pod_logs.serve(self.pods.items, self._sandbox.state / "api.pem")
         await workloads.create_namespace(self._api, "gpu-operator", self._control_plane.until)
         for plugin in manifests.device_plugins():
             await self._api.create(client.DAEMON_SETS, "gpu-operator/", plugin)
@@ -48,13 +49,13 @@ class Supervisor:
         server = await asyncio.start_unix_server(self._answer, self._sandbox.socket, limit=1 << 24)
         await server.serve_forever()
 
-    async def install(self, values: Json) -> None:
+    async def install(self, values: Json, chart: str = str(assets.CHART)) -> None:
         """Install the chart, or upgrade it to other values."""
         ours = {
             "controller": {"nodeSelector": {manifests.SYSTEM: "true"}},
             "agent": {"rebootCommand": [_REBOOT_PROGRAM], "enterHost": []},
         }
-        command = ["upgrade", "--install", "migwright", str(assets.CHART), "--create-namespace"]
+        command = ["upgrade", "--install", "migwright", chart, "--create-namespace"]
         # A short lease, so that a controller that was killed is soon replaced.
         for number, each in enumerate(({"controller": {"leaseSeconds": 6}}, values, ours)):
             path = self._sandbox.state / f"values-{number}.json"
@@ -141,6 +142,7 @@ class Supervisor:
             start_container=functools.partial(
                 containers.start, host=host, api=self._api, control_plane=self._control_plane
             ),
+            port=self._log_port,
         )
         self._servers[node.name] = await kubelet.devices.serve(sockets / "kubelet.sock")
         # The agent is held back until the pods are there, as on a cluster that was in use before.

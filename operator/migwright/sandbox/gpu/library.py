@@ -96,6 +96,12 @@ class Library:
     def DeviceGetMemoryInfo(self, device: Any, out: Any) -> None:
         card, info = self._card(device), out._obj
         info.total, info.used = card.memory_mib << 20, card.reserved_bytes
+        if self._handle(device).instance is not None:
+            instance = self._instance(device)
+            own = [each.uuid for each in instance.computes]
+            pids = [pid for pid, on in self._machine.processes.items() if on in own]
+            info.total = instance.profile.memory_mib << 20
+            info.used = sum(self._machine.memory_mib.get(pid, 0) for pid in pids) << 20
         info.free = info.total - info.used
 
     def DeviceGetArchitecture(self, device: Any, out: Any) -> None:

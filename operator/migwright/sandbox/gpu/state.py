@@ -155,6 +155,8 @@ class Machine:
     loaded: bool = True
     processes: dict[int, str] = field(default_factory=dict)
     """The device of each process, by pid."""
+    memory_mib: dict[int, int] = field(default_factory=dict)
+    """What each process has allocated."""
     clients: list[str] = field(default_factory=list)
     """What has every GPU open without being listed as a process, such as the device plugin."""
     sessions: list[int] = field(default_factory=list)

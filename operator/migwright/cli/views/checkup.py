@@ -1,0 +1,34 @@
+"""`doctor`."""
+
+import dataclasses
+
+import typer
+from rich.text import Text
+
+from migwright.cli import drawing, live
+from migwright.cli.common import FAILED, Output, emit, failing_on, printable
+from migwright.documents import InputError, some_of
+from migwright.hardware.catalogue import load_catalogue
+from migwright.insight import doctor
+from migwright.kube.client import Api
+
+
+async def show(api: Api, output: Output) -> None:
+    with failing_on(InputError):
+        catalogue = load_catalogue()
+    results = doctor.examine(await live.read_fleet(api), catalogue, live.now())
+    findings = [each for found in results.values() for each in found]
+    if output is Output.TEXT:
+        out = drawing.console()
+        for check, found in results.items():
+            out.print(
+                Text.assemble(("FAIL  ", "bold red") if found else ("ok    ", "green"), check)
+            )
+            for each in found:
+                problem = ": ".join(filter(None, (some_of(each.nodes), each.problem)))
+                drawing.indented(out, printable(problem), 6)
+                drawing.indented(out, printable(f"Fix: {each.fix}"), 6)
+    else:
+        listed = [dataclasses.asdict(each) for each in findings]
+        emit({"healthy": not findings, "checks": list(results), "findings": listed}, output)
+    raise typer.Exit(FAILED if findings else 0)

@@ -1,0 +1,77 @@
+"""`why`."""
+
+import dataclasses
+
+from rich.text import Text
+
+from migwright.cli import drawing, live
+from migwright.cli.common import WRONG_USE, Output, emit, fail, printable
+from migwright.documents import Json, did_you_mean
+from migwright.insight import answers, pending, running
+from migwright.insight.answers import Answer
+from migwright.kube import objects
+from migwright.kube.client import EVENTS, PODS, Api, ApiError, key_of
+
+LOG_LINES = 200
+
+
+async def show(api: Api, subject: str, namespace: str, output: Output) -> None:
+    match subject.split("/"):
+        case ["node" | "nodes" | "no" | "mignode", name] if name:
+            answer = await _of_node(api, name)
+        case ["pod" | "pods" | "po", name] if name:
+            answer = await _of_pod(api, f"{namespace}/{name}")
+        case ["pod" | "pods" | "po", namespace, name] if name:
+            answer = await _of_pod(api, f"{namespace}/{name}")
+        case _:
+            fail("write node/NAME or pod/NAME", WRONG_USE)
+    if output is not Output.TEXT:
+        return emit({"subject": subject, **dataclasses.asdict(answer)}, output)
+    out = drawing.console()
+    out.print(printable(answer.answer))
+    return out.print(Text.assemble(("Next: ", "bold"), printable(answer.next)), soft_wrap=True)
+
+
+async def _of_node(api: Api, name: str) -> Answer:
+    fleet = await live.read_fleet(api)
+    if name not in fleet.nodes.items:
+        fail(f"no node is named {name}.{did_you_mean(name, fleet.nodes.items)}")
+    return answers.why_node(fleet, name, live.now())
+
+
+async def _of_pod(api: Api, key: str) -> Answer:
+    body = await api.get(PODS, key)
+    if body is None:
+        return await _of_a_gone_pod(api, key)
+    node = body["spec"].get("nodeName")
+    fleet = await live.read_fleet(api, node=node)
+    pod = objects.pod(body, fleet.settings)
+    if not pod.requests:
+        return Answer("NoGpu", "It asks for no GPU resource.", pending.describe_command(pod))
+    if not node:
+        conditions = body["status"].get("conditions", ())
+        said = next((c.get("message", "") for c in conditions if c["type"] == "PodScheduled"), "")
+        return pending.why_pending(fleet, pod, said, live.now())
+    seen = fleet.observe(node, live.now()) if fleet.mig_node_names() else None
+    logs = {death: await _last_words(api, body, death) for death in running.deaths(body)}
+    return running.why_placed(pod, body, seen, logs)
+
+
+async def _of_a_gone_pod(api: Api, key: str) -> Answer:
+    drains = [each async for each in api.each(EVENTS, fields="source=migwright,reason=Draining")]
+    event = next((e for e in drains if key in e["message"].replace(",", " ").split()), None)
+    if event is None:
+        fail(f"no pod is named {key}: give its namespace with -n")
+    node = event["involvedObject"]["name"]
+    text = f"It was in the way of a MIG change on {node} at {event['lastTimestamp']}."
+    return Answer("Evicted", text, f"kubectl describe mignode {node}")
+
+
+async def _last_words(api: Api, body: Json, death: running.Death) -> str:
+    query = {"container": death.container, "previous": "true" * death.previous}
+    query |= {"tailLines": str(LOG_LINES), "limitBytes": str(1 << 20)}
+    try:
+        return await api.text(PODS.path(key_of(body), "log"), query)
+    except ApiError as error:
+        drawing.warn(f"could not read the log of {death.container}: {error}")
+        return ""

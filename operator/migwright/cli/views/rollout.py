@@ -1,0 +1,128 @@
+"""`status`."""
+
+import asyncio
+import contextlib
+import json
+from collections import Counter
+from datetime import datetime
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from migwright.api.conditions import UNEVENTFUL, Phase, Reason, Verdict
+from migwright.cli import drawing, live
+from migwright.cli.common import FAILED, Output, emit, fail, printable
+from migwright.controller.fleet import Fleet
+from migwright.documents import did_you_mean
+from migwright.insight.progress import Progress, Row, progress
+from migwright.kube import watching
+from migwright.kube.client import Api
+
+MOST_ROWS = 30
+_SELF_EVIDENT = (Reason.APPLIED, Reason.PLANNING, Reason.WAITING_FOR_BUDGET, Reason.ROLLOUT_HALTED)
+_STYLES = {Phase.READY: "green", Phase.STALLED: "bold red", Phase.UNKNOWN: "yellow"}
+
+
+async def show(
+    api: Api, layout: str | None, watch: bool, seconds: float | None, output: Output
+) -> None:
+    layout = layout and layout.rpartition("/")[2]
+    changed = asyncio.Event()
+    fleet = await live.read_fleet(api, changed=changed.set)
+    state = progress(fleet, layout)
+    if layout and not (state.layouts or state.nodes):
+        known = {row.layout for row in progress(fleet, None).nodes} | fleet.layouts.items.keys()
+        fail(f"no layout is named {layout}.{did_you_mean(layout, known)}")
+    if not watch:
+        return _table(state) if output is Output.TEXT else emit(state.to_json(), output)
+
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await watching.keeping(
+                api, fleet.mirrors, lambda: _follow(fleet, layout, changed, output)
+            )
+    state = progress(fleet, layout)
+    if output is Output.TEXT:
+        print()
+        _table(state)
+    if layout and not (state.layouts or state.nodes):
+        fail(f"the layout {layout} was deleted")
+    if state.result is None:
+        fail(f"the rollout has not ended after {seconds:g} s")
+    raise typer.Exit(0 if state.result is Phase.READY else FAILED)
+
+
+async def _follow(fleet: Fleet, layout: str | None, changed: asyncio.Event, output: Output) -> None:
+    """Print a line for each thing that happens, which reads the same in a pipe."""
+    out = drawing.console()
+    said: dict[str, Verdict] = {}
+    while True:
+        changed.clear()
+        state = progress(fleet, layout)
+        for row in (row for row in state.nodes if said.get(row.name) != row.verdict):
+            said[row.name] = row.verdict
+            if output is not Output.TEXT:
+                print(json.dumps(row.to_json()), flush=True)
+            elif row.verdict.reason != Reason.PLANNING:
+                out.print(
+                    Text.assemble(f"{live.now().astimezone():%H:%M:%S}  {row.name}  ", _phase(row))
+                )
+                _detail(out, row)
+        if state.result:
+            return
+        await changed.wait()
+
+
+def _table(state: Progress) -> None:
+    out = drawing.console()
+    for name in sorted({row.layout for row in (*state.layouts, *state.nodes)}):
+        phases = Counter(row.verdict.phase for row in state.nodes if row.layout == name)
+        rest = "".join(
+            f", {n} {phase.lower()}" for phase, n in phases.items() if phase is not Phase.READY
+        )
+        out.print(
+            Text.assemble(
+                (name, "bold"), f": {phases[Phase.READY]} of {phases.total()} nodes ready{rest}"
+            )
+        )
+        for row in state.layouts:
+            if row.name == name and row.verdict.message and not phases:
+                drawing.indented(out, printable(row.verdict.message))
+    if not state.nodes:
+        return out.print("No GPU node has a layout.") if not state.layouts else None
+
+    rows = sorted(
+        state.nodes,
+        key=lambda row: (row.verdict.reason in _SELF_EVIDENT, row.verdict.phase is Phase.READY),
+    )
+    now, shown = live.now(), rows[:MOST_ROWS]
+    cells = ((row.name, row.layout, _phase(row), _age(row.since, now)) for row in shown)
+    out.print()
+    out.print(drawing.table(("node", "layout", "phase", "for"), cells))
+    if len(rows) > len(shown):
+        out.print(f"... and {len(rows) - len(shown)} more: -o json lists all.")
+    for row in (row for row in shown if row.verdict.reason not in _SELF_EVIDENT):
+        out.print(f"\n{printable(row.verdict.message)}")
+    return None
+
+
+def _detail(out: Console, row: Row) -> None:
+    if row.verdict.reason not in (*_SELF_EVIDENT, *UNEVENTFUL[1:]):
+        drawing.indented(out, printable(row.verdict.message.removeprefix(f"Node {row.name}: ")), 10)
+
+
+def _phase(row: Row) -> Text:
+    phase, reason = row.verdict.phase, row.verdict.reason
+    text = phase.value if reason in (phase, Reason.APPLIED) else f"{phase} ({reason})"
+    return Text(printable(text), _STYLES.get(phase, "cyan"))
+
+
+def _age(since: datetime | None, now: datetime) -> str:
+    if since is None:
+        return ""
+    seconds = max(0, int((now - since).total_seconds()))
+    units = ((86400, "d"), (3600, "h"), (60, "m"))
+    return next(
+        (f"{seconds // size}{unit}" for size, unit in units if seconds >= 2 * size), f"{seconds}s"
+    )

@@ -1,0 +1,106 @@
+"""The controller's metrics. Gauges are read from the fleet when they are scraped."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+
+import prometheus_client
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from migwright.api.conditions import CHANGING, Phase
+from migwright.api.mignode import MigNodeSpec, Stage
+from migwright.controller.fleet import Fleet
+from migwright.hardware.strategy import profile_name
+from migwright.lifecycle import marks
+from migwright.lifecycle.observed import Observed
+
+_BUCKETS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1200, 3600)
+
+
+class Metrics(Collector):
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._since: dict[str, tuple[Phase, datetime]] = {}
+        self.leading = False
+        """Only the leader has gauges, so that a sum over replicas counts each node once."""
+        self.registry = registry = prometheus_client.CollectorRegistry()
+        registry.register(self)
+
+        def counter(name: str, help_: str) -> prometheus_client.Counter:
+            return prometheus_client.Counter(f"migwright_{name}", help_, registry=registry)
+
+        self.evictions = counter("evictions", "Pods evicted.")
+        self._kept = counter("pods_kept", "GPU pods that ran through a change of their node.")
+        self._reboots = counter("reboots", "Reboots ordered.")
+        self._rollbacks = counter("rollbacks", "Rollbacks ordered.")
+        self._cuts = counter("cuts", "Changes begun for waiting pods.")
+        self._durations = prometheus_client.Histogram(
+            "migwright_phase_duration_seconds",
+            "How long nodes were in each phase of a change.",
+            ["phase"],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        for phase in (Phase.WAITING, *CHANGING):
+            self._durations.labels(phase)
+
+    def stored(self, seen: Observed, record: MigNodeSpec) -> None:
+        old, new = seen.record.change, record.change
+        if new and not old:
+            self._cuts.inc(record.open_cut is not None)
+        if new and old and new.stage is not old.stage:
+            self._reboots.inc(new.stage is Stage.REBOOTING)
+            self._rollbacks.inc(new.stage is Stage.ROLLING_BACK)
+        if old and not new and old.stage is Stage.VERIFYING:
+            self._kept.inc(sum(bool(pod.requests) for pod in seen.live_pods.values()))
+
+    def shown(self, node: str, phase: Phase, now: datetime) -> None:
+        before, since = self._since.pop(node, (phase, now))
+        if before is not phase:
+            self._durations.labels(before).observe((now - since).total_seconds())
+        if phase in (Phase.WAITING, *CHANGING):
+            self._since[node] = phase, since if before is phase else now
+
+    def collect(self) -> Iterator[Metric]:
+        if not self.leading:
+            return
+        fleet = self._fleet
+        phases = Counter[tuple[str, ...]]({(phase,): 0 for phase in Phase})
+        stalled, cordoned, drifting = (Counter[tuple[str, ...]]() for _ in range(3))
+        total, allocated = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+        for name, mig_node in fleet.mig_nodes.items.items():
+            verdict, node = mig_node.summary.verdict, fleet.nodes.items.get(name)
+            phases[verdict.phase if verdict else Phase.UNKNOWN,] += 1
+            if verdict and verdict.phase is Phase.STALLED:
+                stalled[name, mig_node.summary.layout or "", verdict.reason] = 1
+            if mig_node.record.repairs:
+                drifting[name,] = int(mig_node.record.repairs[-1].timestamp())
+            if node and node.cordoned and marks.cordon_is_ours(node):
+                cordoned[name,] = 1
+            for resource, count in node.allocatable.items() if node else ():
+                total[profile_name(resource),] += count
+                allocated[profile_name(resource),] += 0
+        for pod in fleet.pods.items.values():
+            for resource, count in pod.requests.items() if pod.node and not pod.finished else ():
+                allocated[profile_name(resource),] += count
+
+        yield _gauge("nodes", "GPU nodes in each phase.", ["phase"], phases)
+        yield _gauge(
+            "node_stalled", "1 for each stalled node.", ["node", "layout", "reason"], stalled
+        )
+        yield _gauge("node_cordoned", "1 for each node that migwright cordons.", ["node"], cordoned)
+        yield _gauge(
+            "node_last_drift_timestamp_seconds", "When drift was last repaired.", ["node"], drifting
+        )
+        yield _gauge("slices", "Devices that nodes offer.", ["profile"], total)
+        yield _gauge("slices_allocated", "Devices that pods have.", ["profile"], allocated)
+
+
+def _gauge(
+    name: str, help_: str, labels: list[str], values: Counter[tuple[str, ...]]
+) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"migwright_{name}", help_, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family

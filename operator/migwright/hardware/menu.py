@@ -1,0 +1,98 @@
+"""The states of a GPU that has a floor, and may cut the rest into certain profiles.
+
+A set of instances is a bit mask over the menu's slots, because demand asks thousands of these
+questions for each decision.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+
+from migwright.hardware.inventory import Placement, by_start
+from migwright.hardware.placement import Shape, Wanted, arrangements
+from migwright.hardware.profiles import Table
+
+Room = tuple[int, ...]
+"""How many more of each profile could stand somewhere, largest profile first."""
+
+
+class Menu:
+    def __init__(self, table: Table, floor: Wanted, extras: Table) -> None:
+        extras = tuple(sorted(extras, key=lambda each: (each.slices, each.size), reverse=True))
+        self.profiles = tuple(each.name for each in extras)
+        self.slices = {each.name: each.slices for each in table}
+        found = [placed for wanted in _grown(table, floor, extras) for placed in wanted]
+        self._bits = {p: 1 << n for n, p in enumerate(dict.fromkeys(itertools.chain(*found)))}
+        self.slots = {bit: placed for placed, bit in self._bits.items()}
+        self.of: dict[str, list[int]] = {}
+        """The slots of each profile."""
+        for placed, bit in self._bits.items():
+            self.of.setdefault(placed.profile, []).append(bit)
+
+        masks = dict.fromkeys(map(self.mask, found))
+        optional = [bit for name in self.profiles for bit in self.of.get(name, ())]
+        # Only those in which no room is left uncut. The first uses most, in the largest pieces.
+        full = (m for m in masks if not any(not m & bit and m | bit in masks for bit in optional))
+        self.states = sorted(full, key=lambda mask: (-self.size(mask), mask.bit_count()))
+        self._possible = {part for state in self.states for part in _subsets(state)}
+        self.place = functools.lru_cache(maxsize=1 << 14)(self._place)
+
+    def mask(self, placements: Iterable[Placement]) -> int:
+        """One that is not on the menu makes a mask that fits no state."""
+        return sum({self._bits.get(each, 1 << len(self._bits)) for each in placements})
+
+    def placements(self, mask: int) -> tuple[Placement, ...]:
+        return by_start(placed for bit, placed in self.slots.items() if mask & bit)
+
+    def size(self, mask: int) -> int:
+        return sum(self.slices[each.profile] for each in self.placements(mask))
+
+    def complete(self, needed: int, present: int) -> int:
+        """The state that has what is needed, and destroys least of what is present."""
+        holding = (state for state in self.states if state & needed == needed)
+        return min(holding, key=lambda state: (present & ~state).bit_count())
+
+    def _place(self, fixed: int, more: tuple[str, ...]) -> tuple[Room, int] | None:
+        """Add instances of these profiles where they leave most room, if they fit at all."""
+        if fixed not in self._possible:
+            return None
+        if not more:
+            return tuple(len(self._clear(fixed, name)) for name in self.profiles), fixed
+        ways = (self.place(fixed | bit, more[1:]) for bit in self._clear(fixed, more[0]))
+        return max(filter(None, ways), key=lambda way: way[0], default=None)
+
+    def _clear(self, fixed: int, profile: str) -> list[int]:
+        slots = self.of.get(profile, ())
+        return [bit for bit in slots if not fixed & bit and fixed | bit in self._possible]
+
+
+@functools.lru_cache(maxsize=256)
+def menu_of(table: Table, floor: Wanted, extras: Table) -> Menu:
+    return Menu(table, floor, extras)
+
+
+def full_layouts(table: Table, profiles: Table) -> list[list[tuple[Placement, ...]]]:
+    """For each set of instances that can leave no room, the placements in which it does."""
+    menu = menu_of(table, (), profiles)
+    alike: dict[tuple[str, ...], list[tuple[Placement, ...]]] = {}
+    for placed in map(menu.placements, menu.states):
+        alike.setdefault(tuple(sorted(each.profile for each in placed)), []).append(placed)
+    return list(alike.values())
+
+
+def _grown(
+    table: Table, wanted: Wanted, extras: Table
+) -> Iterator[tuple[tuple[Placement, ...], ...]]:
+    """The arrangements of `wanted` with every choice of extras that fits."""
+    if found := arrangements(table, wanted):
+        yield found
+        for index, extra in enumerate(extras):
+            yield from _grown(table, (*wanted, Shape(extra, (extra.slices,))), extras[index:])
+
+
+def _subsets(mask: int) -> Iterator[int]:
+    part = mask
+    while part:
+        yield part
+        part = (part - 1) & mask
+    yield 0

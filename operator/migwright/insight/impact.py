@@ -1,0 +1,99 @@
+"""What a layout would do to the live cluster."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from migwright.api import labels
+from migwright.api.conditions import Reason, Verdict
+from migwright.api.miglayout import Policy
+from migwright.controller.fleet import Fleet
+from migwright.documents import some_of
+from migwright.hardware.catalogue import Catalogue
+from migwright.hardware.node_file import GpuNode
+from migwright.insight.rehearsal import Impact, Rehearsal, rehearse
+from migwright.layout.files import NamedLayout
+from migwright.layout.rules import Problem
+from migwright.lifecycle import capacity, holders, neighbours, readings
+from migwright.lifecycle.observed import Observed, Pod
+from migwright.planning.planner import Plan
+
+
+def on_fleet(fleet: Fleet, named: NamedLayout, catalogue: Catalogue, now: datetime) -> Impact:
+    """A layout that only a label selects, and that no node is labelled with, is planned on all."""
+    nodes = sorted((n for n in fleet.gpu_nodes() if not n.opted_out), key=lambda node: node.name)
+    matching = {n.name for n in nodes if named.selector and named.selector.matches(n.labels)}
+    chosen = [
+        n
+        for n in nodes
+        if n.config_label == named.name or (not n.config_label and n.name in matching)
+    ]
+    names = [node.name for node in (chosen if chosen or named.selector else nodes)]
+    if named.policy is None:
+        named = dataclasses.replace(named, policy=fleet.settings.labelled)
+    rehearsals = [_rehearse(fleet, name, named, catalogue, now) for name in names]
+
+    warnings = list(_homeless(fleet, rehearsals))
+    if outranked := matching - set(names):
+        message = f"the label {labels.CONFIG} outranks this layout on {some_of(outranked)}."
+        warnings.append(Problem(reason=Reason.OUTRANKED.value, message=message))
+    return Impact(rehearsals, tuple(warnings))
+
+
+def _rehearse(
+    fleet: Fleet, name: str, named: NamedLayout, catalogue: Catalogue, now: datetime
+) -> Rehearsal:
+    def unknown(reason: str, message: str) -> Rehearsal:
+        error = Problem(reason=str(reason), message=message)
+        return Rehearsal(GpuNode(name, "mixed", ()), Plan(errors=(error,)))
+
+    if name not in fleet.mig_nodes.items:
+        return unknown(
+            Reason.AGENT_UNAVAILABLE,
+            f"Node {name} has no MigNode yet. Check that the controller runs.",
+        )
+    seen = fleet.observe(name, now)
+    report = readings.current_report(seen)
+    if isinstance(report, Verdict):
+        return unknown(report.reason, report.message)
+    if seen.record.strategy is None:
+        return unknown(
+            Reason.STRATEGY_UNKNOWN,
+            f"Node {name}: the device plugin's strategy is unknown. Set the chart value.",
+        )
+    disruption = (named.policy or Policy()).disruption
+    node = holders.gpu_node(
+        holders.with_foreseen_refusals(seen), report, seen.record.strategy, disruption
+    )
+    return rehearse(named, node, catalogue, tuple(_blocks(fleet, seen, named.name)))
+
+
+def _blocks(fleet: Fleet, seen: Observed, layout: str) -> Iterator[Problem]:
+    for verdict in filter(None, (neighbours.other_manager(seen), neighbours.busy(seen.node))):
+        yield Problem(reason=str(verdict.reason), message=verdict.message)
+    if seen.paused:
+        yield Problem(reason=Reason.PAUSED.value, message="the node is paused.")
+    rivals = set(fleet.library.selecting(seen.node.labels)) - {layout}
+    if rivals and not seen.node.config_label:
+        message = f"MigLayout {some_of(rivals)} selects the node too, so neither would apply."
+        yield Problem(reason=Reason.CONFLICT.value, message=message)
+
+
+def _homeless(fleet: Fleet, rehearsals: Sequence[Rehearsal]) -> Iterator[Problem]:
+    """Judge by the fleet once every node has changed."""
+    planned = {each.node.name: each for each in rehearsals if not each.plan.errors}
+    room: Counter[str] = Counter()
+    evicted: list[Pod] = []
+    for name, node in fleet.nodes.items.items():
+        pods = fleet.on(name, Pod)
+        if rehearsal := planned.get(name):
+            uids = {victim.uid for victim in rehearsal.plan.victims}
+            evicted += [pod for pod in pods if pod.uid in uids and rehearsal.evicts]
+            staying = capacity.requested(pod for pod in pods if pod.uid not in uids)
+            room += capacity.offered_after(rehearsal.node, rehearsal.plan) - staying
+        else:
+            room += capacity.free_on(node, pods)
+    for pod in capacity.homeless(evicted, room):
+        message = f"no node would have a free {some_of(pod.requests)} for evicted {pod.name}."
+        yield Problem(reason="NoRoomAfterwards", message=message)

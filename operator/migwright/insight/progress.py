@@ -1,0 +1,84 @@
+"""How far a rollout has got, from what the controller has written."""
+
+import dataclasses
+from datetime import datetime
+
+from migwright.api.conditions import Phase, Reason, Verdict
+from migwright.controller.fleet import Fleet
+from migwright.documents import Json
+
+_NOT_YET_SEEN = Verdict(Phase.WAITING, Reason.PLANNING, "")
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    name: str
+    layout: str
+    verdict: Verdict
+    since: datetime | None = None
+
+    def to_json(self) -> Json:
+        since = self.since and self.since.isoformat()
+        return {"name": self.name, "layout": self.layout, "since": since} | dataclasses.asdict(
+            self.verdict
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    layouts: list[Row]
+    nodes: list[Row]
+
+    @property
+    def result(self) -> Phase | None:
+        """Ready or Stalled, once nothing can move on by itself."""
+        phases = {row.verdict.phase for row in (*self.layouts, *self.nodes)}
+        if phases - {Phase.READY, Phase.STALLED}:
+            return None
+        return Phase.STALLED if Phase.STALLED in phases else Phase.READY
+
+    def to_json(self) -> Json:
+        return {
+            "result": self.result,
+            "layouts": [row.to_json() for row in self.layouts],
+            "nodes": [row.to_json() for row in self.nodes],
+        }
+
+
+def progress(fleet: Fleet, layout: str | None) -> Progress:
+    layouts = [
+        _of_layout(fleet, name) for name in sorted(fleet.layouts.items) if layout in (None, name)
+    ]
+    nodes = []
+    for name in sorted(node.name for node in fleet.gpu_nodes()):
+        source = fleet.source(name)
+        if source and layout in (None, source.ref.name, *source.rivals):
+            nodes.append(of_node(fleet, name))
+    return Progress(layouts, nodes)
+
+
+def of_node(fleet: Fleet, name: str) -> Row:
+    """What its status says, unless that is an ending from before the last edit or retry."""
+    source, mig_node = fleet.source(name), fleet.mig_nodes.items.get(name)
+    layout = source.ref.name if source else ""
+    if mig_node is None or (verdict := mig_node.summary.verdict) is None:
+        return Row(name, layout, _NOT_YET_SEEN)
+    summary = mig_node.summary
+    is_current = (
+        (summary.layout or "") == layout
+        and summary.observed_generation == mig_node.generation
+        and mig_node.retry == mig_node.record.retried
+    )
+    if is_current or verdict.reconciling:
+        return Row(name, layout, verdict, summary.since)
+    return Row(name, layout, _NOT_YET_SEEN)
+
+
+def _of_layout(fleet: Fleet, name: str) -> Row:
+    layout = fleet.layouts.items[name]
+    if layout.status.observed_generation != layout.generation:
+        return Row(name, name, _NOT_YET_SEEN)
+    ready, last = layout.status.conditions[0], layout.status.conditions[-1]
+    phases = {"Stalled": Phase.STALLED, "Reconciling": Phase.WAITING}
+    phase = phases.get(last.type, Phase.READY if ready.status == "True" else Phase.UNKNOWN)
+    return Row(name, name, Verdict(phase, ready.reason, ready.message), ready.last_transition_time)

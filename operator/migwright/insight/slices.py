@@ -1,0 +1,82 @@
+"""Which pod has which slice, and how much of each resource is free."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from migwright.api.conditions import Verdict
+from migwright.documents import Json
+from migwright.hardware.inventory import Gpu
+from migwright.hardware.node_file import GpuNode
+from migwright.hardware.profiles import whole_gpu
+from migwright.hardware.strategy import plain_resource
+from migwright.lifecycle import capacity, holders, isolation, readings
+from migwright.lifecycle.observed import Observed
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeMap:
+    seen: Observed
+    node: GpuNode | None
+    unknown: str = ""
+    """Why there is no node."""
+
+    def to_json(self) -> Json:
+        node = self.node
+        return {
+            "name": self.seen.node.name,
+            "layout": self.seen.source and self.seen.source.ref.name,
+            "isolation": isolation.of_node(self.seen),
+            "error": self.unknown or None,
+            "gpus": [describe_gpu(node, gpu) for gpu in node.gpus] if node else [],
+        }
+
+
+def node_map(seen: Observed) -> NodeMap:
+    report = readings.current_report(seen)
+    if isinstance(report, Verdict):
+        return NodeMap(seen, None, report.message)
+    strategy, policy = seen.record.strategy or "none", seen.settings.labelled.disruption
+    return NodeMap(seen, holders.gpu_node(seen, report, strategy, policy))
+
+
+def describe_gpu(node: GpuNode, gpu: Gpu) -> Json:
+    def users(start: int | None) -> list[str]:
+        return sorted(holder.name for holder in node.usage.on(gpu, start))
+
+    slices = whole_gpu(gpu.profiles).slices if gpu.profiles else 0
+    busy = sum(gpu.profile(each.profile).slices for each in gpu.placements if users(each.start))
+    return {
+        "index": gpu.index,
+        "model": gpu.name,
+        "uuid": gpu.uuid,
+        "migEnabled": gpu.mig_enabled,
+        "slices": slices,
+        "freeSlices": 0 if users(None) else slices - busy,
+        "holders": users(None),
+        "instances": [
+            {
+                "profile": each.profile,
+                "start": each.start,
+                "devices": each.device_names,
+                "sharesMemory": len(each.compute) > 1,
+                "memoryGib": gpu.profile(each.profile).memory_gib,
+                "holders": users(each.start),
+            }
+            for each in gpu.placements
+        ],
+    }
+
+
+def by_resource(maps: Iterable[NodeMap]) -> list[Json]:
+    """One row for each resource and kind of isolation, since one name can stand for several."""
+    rows: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for seen in (each.seen for each in maps):
+        used = capacity.requested(seen.pods)
+        for resource, kind in isolation.by_resource(seen).items():
+            total = seen.node.allocatable.get(resource, 0)
+            rows[resource, kind].update(nodes=1, total=total, used=used[plain_resource(resource)])
+    return [
+        {"resource": resource, "isolation": kind, **row, "free": max(0, row["total"] - row["used"])}
+        for (resource, kind), row in sorted(rows.items())
+    ]

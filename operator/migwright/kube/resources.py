@@ -1,0 +1,58 @@
+"""What a pod asks for, counted as the scheduler counts it."""
+
+import functools
+import sys
+
+from kubernetes.utils.quantity import parse_quantity
+
+from migwright.documents import Json
+from migwright.hardware.strategy import is_gpu_resource
+
+Amounts = dict[str, float]
+
+
+def requests(spec: Json) -> Amounts:
+    """Init containers run one at a time, beside the sidecars that were started before them."""
+    running: Amounts = {}
+    peak: Amounts = {}
+    for container in spec.get("initContainers", ()):
+        together = _sum(running, _requests(container))
+        if container.get("restartPolicy") == "Always":
+            running = together
+        else:
+            peak = _most(peak, together)
+    for container in spec["containers"]:
+        running = _sum(running, _requests(container))
+    return _sum(_most(peak, running) | _requests(spec), amounts(spec.get("overhead", {})))
+
+
+def gpu_requests(spec: Json) -> dict[str, int]:
+    return gpus_among(requests(spec))
+
+
+def gpus_among(given: Amounts) -> dict[str, int]:
+    # A resource that is gone stays listed with 0.
+    return {sys.intern(name): int(n) for name, n in given.items() if n and is_gpu_resource(name)}
+
+
+def amounts(quantities: Json) -> Amounts:
+    return {name: _number(quantity) for name, quantity in quantities.items()}
+
+
+def _requests(holder: Json) -> Amounts:
+    """The API server fills in requests from limits, but a template has not been through it."""
+    resources = holder.get("resources", {})
+    return amounts(resources.get("limits", {}) | resources.get("requests", {}))
+
+
+def _sum(a: Amounts, b: Amounts) -> Amounts:
+    return a | {name: a.get(name, 0) + amount for name, amount in b.items()}
+
+
+def _most(a: Amounts, b: Amounts) -> Amounts:
+    return a | {name: max(a.get(name, 0), amount) for name, amount in b.items()}
+
+
+@functools.lru_cache(maxsize=4096)
+def _number(quantity: str) -> float:
+    return float(parse_quantity(quantity))

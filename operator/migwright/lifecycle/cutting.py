@@ -1,0 +1,176 @@
+"""Nodes and waiting pods as demand sees them, and what past cuts mean for the next."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from migwright.api import labels
+from migwright.api.conditions import Verdict
+from migwright.api.miglayout import to_timedelta
+from migwright.api.mignode import Cut, MigNodeSpec, Purpose
+from migwright.documents import some_of
+from migwright.hardware.inventory import Gpu, GpuState, Placement
+from migwright.hardware.menu import Menu
+from migwright.hardware.node_file import GpuNode
+from migwright.hardware.strategy import MIG_PREFIX, plain_resource, resource_name, resources
+from migwright.layout.validation import validate
+from migwright.lifecycle import capacity, holders, marks, neighbours, readings, starting
+from migwright.lifecycle.observed import Observed, Pod
+from migwright.planning.demand import NodeCut, Refusal, Want
+from migwright.planning.eligibility import NODE_NAME
+from migwright.planning.sites import Board, Site
+
+AFTER_A_FAILURE = timedelta(minutes=15)
+_UNTAKEN = timedelta(minutes=2)
+_CORDON = "node.kubernetes.io/unschedulable"
+_EXPLANATIONS = {
+    Refusal.PROFILE_NOT_ALLOWED: "no node has {} or may cut it now. Add it to a layout's onDemand.",
+    Refusal.NO_NODE_FITS: "the nodes that may have {} are cordoned, or are ruled out by the pod's "
+    "node selector, affinity or tolerations, or by their free CPU or memory.",
+    Refusal.TOO_FRAGMENTED: "there are enough free slices for {}, but not side by side, and busy "
+    "instances never move. It is served when a pod ends.",
+    Refusal.NO_ROOM: "too few slices are free for {}. It is served when pods end.",
+    Refusal.SCHEDULER_DECLINES: "a node had {} free for it, but the scheduler did not put it "
+    "there. See its FailedScheduling Event.",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    site: Site
+    tried: frozenset[str]
+    """The UIDs of the pods that have had their one cut, here."""
+    until: datetime | None
+    """When a cool-down ends, and with it the truth of this."""
+
+
+def want(pod: Pod) -> Want | None:
+    """A pod is demand if the scheduler found no node for it, and it asks for a MIG profile."""
+    needs = sorted(map(plain_resource, Counter(pod.requests).elements()))
+    if pod.waiting is None or not any(each.startswith(MIG_PREFIX) for each in needs):
+        return None
+    rank = (-pod.waiting.priority, pod.waiting.created.timestamp())
+    constraints = pod.waiting.constraints
+    return Want(
+        uid=pod.uid,
+        needs=tuple(needs),
+        rank=rank,
+        cpu=pod.cpu,
+        memory=pod.memory,
+        constraints=constraints,
+    )
+
+
+def explain(refusal: Refusal, pod: Pod) -> str:
+    return f"Nothing is cut for it: {_EXPLANATIONS[refusal].format(some_of(pod.requests))}"
+
+
+def survey(seen: Observed) -> Survey | None:
+    """What a node has for waiting pods, or nothing if that is unknown or about to change."""
+    report, record = readings.current_report(seen), seen.record
+    if isinstance(report, Verdict) or record.strategy is None:
+        return None
+    if record.change and (record.change.purpose is not Purpose.DEMAND or record.change.stuck):
+        return None
+    node = holders.gpu_node(seen, report, record.strategy, seen.settings.labelled.disruption)
+    coming = {each.uuid: each for each in (record.open_cut.targets if record.open_cut else ())}
+    cool_down = to_timedelta(seen.settings.on_demand.cool_down)
+    ends = {cut: cut.at + (AFTER_A_FAILURE if cut.failure else cool_down) for cut in record.cuts}
+    cooling = [cut for cut, end in ends.items() if cut.targets or seen.at < end]
+    menus = {} if any(cut.failure for cut in cooling) else _menus(seen, node)
+    states = {gpu.uuid: coming.get(gpu.uuid, gpu.state) for gpu in node.gpus}
+    boards = [
+        board
+        for gpu in node.gpus
+        if gpu.uuid in menus
+        and (board := _board(node, gpu, states[gpu.uuid], menus[gpu.uuid], cooling))
+    ]
+
+    offered = resources(states.values(), node.strategy)
+    idle = Counter(
+        resource_name(each.profile, "mixed") for b in boards for each in b.menu.placements(b.idle)
+    )
+    pods = seen.live_pods.values()
+    requested = capacity.requested(pods)
+    site = Site(
+        name=node.name,
+        boards=tuple(boards),
+        spare={r: (n - idle[r]) * node.replicas - requested[r] for r, n in offered.items()},
+        replicas=node.replicas,
+        cpu=seen.node.cpu - sum(pod.cpu for pod in pods),
+        memory=seen.node.memory - sum(pod.memory for pod in pods),
+        labels={**seen.node.labels, NODE_NAME: node.name},
+        taints=_lasting_taints(seen),
+        changing=record.open_cut is not None,
+    )
+    ended = (cut for cut in record.cuts if cut not in cooling and not cut.failure)
+    tried = frozenset(uid for cut in ended if not _was_used(cut, node) for uid in cut.pods)
+    return Survey(site, tried, min((ends[cut] for cut in cooling), default=None))
+
+
+def with_cut(seen: Observed, cut: NodeCut, waiting: Collection[str]) -> MigNodeSpec:
+    """Add a cut to the record, and forget those that no longer matter."""
+    since = seen.at - to_timedelta(seen.settings.on_demand.cool_down)
+    kept = [
+        each
+        for each in seen.record.cuts
+        if not each.failure and (each.at > since or any(uid in waiting for uid in each.pods))
+    ]
+    new = Cut(digest=seen.digest, at=seen.at, pods=cut.pods, slots=cut.slots, targets=cut.targets)
+    return seen.record.but(cuts=(*kept, new))
+
+
+def is_stale(cut: Cut, now: datetime) -> bool:
+    """Whether an open cut was decided too long ago to be begun."""
+    return now - cut.at > _UNTAKEN
+
+
+def takes_a_place(record: MigNodeSpec, now: datetime) -> bool:
+    """Whether it counts against the limit on nodes that are being cut."""
+    if record.open_cut is None:
+        return False
+    return not record.change.stuck if record.change else not is_stale(record.open_cut, now)
+
+
+def _menus(seen: Observed, node: GpuNode) -> dict[str, Menu]:
+    """Only a node that has been verified to hold its layout, and is ours to change, is cut."""
+    verified = seen.record.verified
+    if seen.source is None or verified is None or seen.settings.observe_only or seen.slices:
+        return {}
+    if (verified.digest, verified.boot_id) != (seen.digest, seen.node.boot_id):
+        return {}
+    if starting.hindrance(seen) or neighbours.other_manager(seen):
+        return {}
+    goals = validate(seen.source.layout, node.gpus, node.strategy).goals
+    return {goal.gpu.uuid: goal.menu for goal in goals if goal.menu}
+
+
+def _board(
+    node: GpuNode, gpu: Gpu, state: GpuState, menu: Menu, cooling: list[Cut]
+) -> Board | None:
+    present = menu.mask(state.placements)
+    if present not in menu.states or node.usage.on(gpu, None):
+        return None
+    taken = present & menu.mask(_busy(node, gpu))
+    new = menu.mask(s.placement for cut in cooling for s in cut.slots if s.gpu == gpu.uuid)
+    return Board(gpu.uuid, menu, present, taken, taken | (present & new))
+
+
+def _busy(node: GpuNode, gpu: Gpu) -> list[Placement]:
+    return [each for each in gpu.placements if node.usage.on(gpu, each.start)]
+
+
+def _was_used(cut: Cut, node: GpuNode) -> bool:
+    """If others have taken all its instances, the cut was for them, and its pods have had none."""
+    busy = {(gpu.uuid, each) for gpu in node.gpus for each in _busy(node, gpu)}
+    return all((slot.gpu, slot.placement) in busy for slot in cut.slots)
+
+
+def _lasting_taints(seen: Observed) -> tuple[dict[str, str], ...]:
+    """Its taints once our own cordon is off."""
+    passing = (_CORDON, labels.RECONFIGURING_TAINT)
+    taints = [each for each in seen.node.taints if each["key"] not in passing]
+    if seen.node.cordoned and not marks.cordon_is_ours(seen.node):
+        taints.append({"key": _CORDON, "effect": "NoSchedule"})
+    return tuple(taints)

@@ -1,0 +1,30 @@
+"""The kubelet's log endpoint, for all nodes: a pod's log is the text of its crash annotation."""
+
+import ssl
+from collections.abc import Mapping
+from pathlib import Path
+
+from aiohttp import web
+
+from migwright.documents import Json
+from migwright.sandbox import manifests
+from migwright.sandbox.control_plane import free_ports
+
+
+async def serve(pods: Mapping[str, Json], certificate: Path) -> int:
+    """Start serving, and return the port."""
+
+    async def logs(request: web.Request) -> web.Response:
+        pod = pods.get("{namespace}/{pod}".format_map(request.match_info), {})
+        text = pod.get("metadata", {}).get("annotations", {}).get(manifests.CRASH, "")
+        return web.Response(text=text)
+
+    app = web.Application()
+    app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", logs)
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    (port,) = free_ports(1)
+    await web.TCPSite(runner, "127.0.0.1", port, ssl_context=tls).start()
+    return port

@@ -1,0 +1,72 @@
+"""What the processes export, and that the rules and the dashboard name nothing else."""
+
+import re
+
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from migwright import assets
+from migwright.agent.metrics import SliceMemory
+from migwright.api.mignode import Stage
+from migwright.sandbox.gpu import state
+from migwright.sandbox.gpu.state import Fault
+from migwright.sandbox.manifests import MEMORY
+from support import machines
+from support.build import sevens
+from support.files import ROOT
+from support.scenes import HALVED, SMALL, busy_h200
+
+
+def scrape(*collectors):
+    text = "".join(generate_latest(each).decode() for each in collectors)
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def value(samples, name, **labels):
+    (found,) = (
+        s for s in samples if s.name == f"migwright_{name}" and labels.items() <= s.labels.items()
+    )
+    return found.value
+
+
+async def test_every_series_that_is_named_is_exported_with_the_right_value(world):
+    world.metrics.leading = True
+    node = await world.add_node(busy_h200())
+    await node.run_pod("hungry", SMALL, "0:1", annotations={MEMORY: "4096"})
+    await world.apply(HALVED)
+    await node.says("Applied")
+    with node.host.machine.edit() as machine:
+        machine.cards[0].instances.pop()
+    machines.inject(node.host, Fault(state.NO_ROOM, "create-instance"))
+    world.skip(minutes=2)
+    await node.reaches(Stage.EVICTING)
+    samples = scrape(world.metrics.registry)
+    await node.says("ReconfigureFailed")
+    after = scrape(world.metrics.registry, SliceMemory(node.agent))
+
+    assert value(samples, "node_cordoned", node=node.name) == 1
+    assert value(after, "node_stalled", reason="ReconfigureFailed") == 1
+    assert [
+        value(after, f"{n}_total") for n in ("evictions", "pods_kept", "rollbacks", "reboots")
+    ] == [1, 4, 1, 0]
+    assert [value(after, n, profile="1g.18gb") for n in ("slices", "slices_allocated")] == [4, 2]
+    assert value(after, "phase_duration_seconds_count", phase="Verifying") == 2
+    card = node.machine.cards[0]
+    hungry = {"pod": f"{world.name}-hungry", "namespace": "default", "container": "main"}
+    hungry |= {"UUID": card.uuid, "GPU_I_ID": str(card.instances[1].id)}
+    assert value(after, "slice_memory_used_bytes", **hungry) == 4 << 30
+    assert value(after, "slice_memory_total_bytes", **hungry) == 16 << 30
+
+    files = [*(assets.CHART / "monitoring").iterdir(), ROOT / "docs/metrics.md"]
+    text = "".join(path.read_text() for path in files)
+    exported = {each.name for each in (*samples, *after)} | {"migwright_phase_duration_seconds"}
+    assert set(re.findall(r"migwright_\w+", text)) <= exported
+    assert set(re.findall(r"migwright:[\w:]+", text)) == set(re.findall(r"record: (\S+)", text))
+
+
+async def test_a_scrape_never_opens_the_gpu_and_a_follower_has_no_gauges(world):
+    node = await world.add_node(sevens("H200"))
+    (node.host.root / "usr/lib64/libnvidia-ml.so.1").unlink()
+
+    assert len(scrape(SliceMemory(node.agent))) == 14
+    assert not [each for each in scrape(world.metrics.registry) if each.name == "migwright_nodes"]

@@ -1,0 +1,155 @@
+"""Cuts for waiting pods, with the real scheduler."""
+
+from datetime import timedelta
+
+import pytest
+
+from migwright.api.mignode import Stage
+from migwright.kube.client import EVENTS, PODS
+from migwright.sandbox.gpu import state
+from migwright.sandbox.gpu.state import Fault
+from support import invariants, machines
+from support.build import sevens
+from support.scenes import FOUR_AND_A_HALF, SEVEN, SMALL
+
+RULE = {"instances": {"1g": 2}, "onDemand": ["1g", "2g", "3g", "4g"]}
+BIG = "mig-3g.71gb"
+# A constraint that we do not model, and that no node meets.
+LONELY = {
+    "podAffinity": {
+        "requiredDuringSchedulingIgnoredDuringExecution": [
+            {"topologyKey": "world", "labelSelector": {"matchLabels": {"app": "nobody"}}}
+        ]
+    }
+}
+
+
+@pytest.fixture
+async def node(world):
+    node = await world.add_node(sevens("H200", at0="busy"))
+    await world.apply(RULE)
+    await node.says("Applied")
+    invariants.guard(world)
+    return node
+
+
+async def rounds(world, count=3, **gap):
+    for _ in range(count):
+        world.skip(**(gap or {"seconds": 11}))
+        await world.tick()
+
+
+async def refusals(world, name):
+    fields = f"involvedObject.name={world.name}-{name},source=migwright"
+    return [each["reason"] async for each in world.api.each(EVENTS, fields=fields)]
+
+
+async def cut_made(world, node):
+    await rounds(world, 1)
+    await world.until(lambda: node.record.cuts and not node.record.open_cut, "the cut")
+
+
+async def test_a_cut_waits_for_the_gathering_and_outlasts_restarts_and_a_reboot(world, node):
+    await world.submit("big", BIG)
+    await world.tick()
+    assert node.record.cuts == ()
+
+    await rounds(world, 1)
+    await node.reaches(Stage.PAUSING)
+    world.restart_controller()
+    await world.until(lambda: node.workloads == {"busy", "big"}, "the pod to run")
+    await node.says("Applied")
+    assert (node.placements, len(node.record.cuts)) == ([FOUR_AND_A_HALF], 1)
+    assert await world.writes_of_more_passes() == []
+
+    await node.boot()
+    await world.until(lambda: node.placements == [FOUR_AND_A_HALF], "the restore")
+
+
+async def test_a_pod_that_lands_on_the_idle_instance_first_is_not_evicted(world, node):
+    await world.submit("big", BIG)
+    await rounds(world, 1)
+    await node.reaches(Stage.EVICTING)
+    await node.run_pod("quick", SMALL, "0:5")
+    await node.says("Applied")
+    await rounds(world, 4)
+
+    assert (node.placements, node.workloads) == ([SEVEN], {"busy", "quick"})
+    assert await refusals(world, "big") == ["TooFragmented"]
+
+
+async def test_a_pod_that_a_cut_did_not_help_gets_no_second_and_one_event(world, node):
+    other = await world.add_node(sevens("H200"))
+    await other.says("Applied")
+    await world.submit("lonely", BIG, affinity=LONELY)
+    await rounds(world, 1)
+    await world.until(
+        lambda: any(n.record.cuts and not n.record.open_cut for n in world.nodes), "a cut"
+    )
+    calls = [each.machine.calls for each in world.nodes]
+
+    for _ in range(2):
+        await rounds(world, 4, minutes=1)
+        world.restart_controller()
+
+    assert [each.machine.calls for each in world.nodes] == calls
+    assert await refusals(world, "lonely") == ["SchedulerDeclines"]
+
+
+async def test_a_new_instance_cools_down_before_it_is_cut_for_another(world, node):
+    await world.submit("first", BIG, affinity=LONELY)
+    await cut_made(world, node)
+    await world.delete(PODS, world.key("first"))
+    await node.run_pod("wedge", SMALL, "0:2")
+    await world.submit("second", "mig-2g.35gb")
+
+    await rounds(world, 3)
+    assert (node.placements, node.record.open_cut) == ([FOUR_AND_A_HALF], None)
+    await rounds(world, 1, minutes=1)
+    await world.until(lambda: "second" in node.workloads, "the second pod")
+
+
+async def test_a_pod_whose_instance_went_to_another_gets_its_own(world):
+    node = await world.add_node(sevens("H200"))
+    await world.apply({"onDemand": ["1g", "3g"]})
+    await node.says("Applied")
+    await world.submit("robbed", BIG, affinity=LONELY)
+    await cut_made(world, node)
+    await node.run_pod("thief", BIG)
+
+    await rounds(world, 2)
+
+    await world.until(lambda: node.placements == ["3g.71gb@0 3g.71gb@4"], "a second 3g")
+
+
+async def test_cuts_have_their_own_limit_and_ignore_windows_but_not_a_pause(world):
+    world.configure(onDemand={"maxChangingNodes": 2})
+    nodes = await world.add_nodes(*[sevens("H200")] * 3)
+    start, end = (f"{world.now() + timedelta(hours=hours):%H:%M}" for hours in (2, 4))
+    closed = {"windows": [{"start": start, "end": end}]}
+    await world.apply(RULE, rollout=closed, paused=True)
+    await world.all_say("Applied")
+    for name in "abc":
+        await world.submit(name, "mig-4g.71gb")
+    await rounds(world, 1)
+    assert not any(node.record.cuts for node in nodes)
+
+    await world.apply(RULE, rollout=closed)
+    await rounds(world, 1)
+    assert sum(node.record.open_cut is not None for node in nodes) == 2
+    await world.until(lambda: not any(node.record.open_cut for node in nodes), "both cuts")
+    await rounds(world, 1)
+    await world.until(lambda: all(node.workloads for node in nodes), "all three pods")
+
+
+async def test_a_cut_that_fails_is_rolled_back_halts_nothing_and_is_not_tried_at_once(world, node):
+    machines.inject(node.host, Fault(state.NO_ROOM, "create-instance"))
+    await world.submit("big", BIG)
+    await cut_made(world, node)
+    await node.says("Applied")
+    await rounds(world, 2, minutes=2)
+
+    assert (node.placements, node.record.stall, node.record.open_cut) == ([SEVEN], None, None)
+    assert "Its last cut for waiting pods failed" in node.message
+    await rounds(world, 1, minutes=15)
+    await world.until(lambda: "big" in node.workloads, "the second try")

@@ -1,0 +1,66 @@
+# Run by `make test-rules`.
+rule_files: [../../deploy/monitoring/rules.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: nodes
+    interval: 1m
+    input_series:
+      - {series: 'migwright_node_stalled{node="a", layout="x", reason="GpuInUse"}', values: 1x60}
+      - {series: 'migwright_node_stalled{node="b", layout="x", reason="RolloutHalted"}', values: 1x60}
+      - {series: 'migwright_node_cordoned{node="a"}', values: 1x60}
+      - {series: 'migwright_node_cordoned{node="b"}', values: 1x20 stale}
+      - {series: 'migwright_node_last_drift_timestamp_seconds{node="a"}', values: 100x30 200x30}
+      - {series: 'migwright_node_last_drift_timestamp_seconds{node="b"}', values: 100x60}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: MigNodeStalled}
+      - eval_time: 11m
+        alertname: MigNodeStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, layout: x, reason: GpuInUse}
+            exp_annotations:
+              summary: "Node a is stalled: GpuInUse."
+              description: Run `kubectl mig why node/a`.
+      - eval_time: 46m
+        alertname: MigNodeCordonedTooLong
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: migwright has had node a cordoned for 45 minutes.
+              description: Run `kubectl mig why node/a`.
+      - eval_time: 50m
+        alertname: MigNodeDrifting
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: The GPUs of node a were repaired more than once in 6 hours.
+              description: Find what else changes its MIG instances.
+
+  - name: slices
+    interval: 1m
+    input_series:
+      - {series: 'migwright_slice_memory_used_bytes{UUID="G", GPU_I_ID="1", profile="1g", namespace="ml", pod="full"}', values: 97x130}
+      - {series: 'migwright_slice_memory_total_bytes{UUID="G", GPU_I_ID="1", profile="1g", namespace="ml", pod="full"}', values: 100x130}
+      - {series: 'migwright_slice_memory_used_bytes{UUID="G", GPU_I_ID="2", profile="1g", namespace="ml", pod="parked"}', values: 50x130}
+      - {series: 'migwright_slice_memory_total_bytes{UUID="G", GPU_I_ID="2", profile="1g", namespace="ml", pod="parked"}', values: 100x130}
+      - {series: 'migwright_slice_memory_used_bytes{UUID="G", GPU_I_ID="3", profile="1g", namespace="ml", pod="empty"}', values: 0x130}
+      - {series: 'migwright_slice_memory_total_bytes{UUID="G", GPU_I_ID="3", profile="1g", namespace="ml", pod="empty"}', values: 100x130}
+      - {series: 'migwright_slice_memory_used_bytes{UUID="G", GPU_I_ID="4", profile="1g"}', values: 0x130}
+      - {series: 'migwright_slice_memory_total_bytes{UUID="G", GPU_I_ID="4", profile="1g"}', values: 100x130}
+      - {series: 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{UUID="G", GPU_I_ID="1", pod="dcgm"}', values: 0.5x130}
+      - {series: 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{UUID="G", GPU_I_ID="2", pod="dcgm"}', values: 0x130}
+    promql_expr_test:
+      - expr: sum by (pod) (migwright:slice_activity:ratio)
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{pod="full"}', value: 0.5}
+          - {labels: '{pod="parked"}', value: 0}
+      - expr: count by (alertname, pod) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="MigSliceNearlyFull", pod="full"}', value: 1}
+      - expr: count by (pod) (ALERTS{alertstate="firing", alertname="MigSliceUnused"})
+        eval_time: 125m
+        exp_samples:
+          - {labels: '{pod="parked"}', value: 1}
+          - {labels: '{pod="empty"}', value: 1}
