@@ -527,7 +527,8 @@ spec:
                         type: string
                     slots:
                       type: array
-                      description: The instances that they should take.
+                      description: The instances that they should take. Once the cut has been judged there
+                        are none, and `pods` has those that did not take theirs.
                       items:
                         required:
                         - gpu

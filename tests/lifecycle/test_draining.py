@@ -99,6 +99,7 @@ async def test_a_drain_that_sticks_halfway_uncordons_and_waits_for_the_budget(wo
     await node.reaches(Stage.EVICTING)
     await world.protect("b")
     await node.says("EvictionBlocked")
+    await world.until(lambda: "a" not in node.workloads, "the other pod to leave")
     assert node.seen.cordoned
     world.skip(minutes=11)
     await node.says("DrainTimeout")

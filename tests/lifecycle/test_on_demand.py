@@ -122,6 +122,22 @@ async def test_a_pod_whose_instance_went_to_another_gets_its_own(world):
     await world.until(lambda: node.placements == ["3g.71gb@0 3g.71gb@4"], "a second 3g")
 
 
+async def test_a_robbed_pod_is_served_though_the_rest_of_its_cut_stays_idle(world):
+    node = await world.add_node(sevens("H200"), sevens("H200"))
+    await world.apply({"onDemand": ["1g", "2g", "3g"]})
+    await node.says("Applied")
+    await world.submit("robbed", BIG, affinity=LONELY)
+    await world.submit("other", "mig-2g.35gb", affinity=LONELY)
+    await cut_made(world, node)
+    await node.run_pod("thief", BIG)
+
+    await rounds(world, 1, minutes=2)
+
+    await world.until(lambda: "".join(node.placements).count("3g") == 2, "a second 3g")
+    await rounds(world, 2)
+    assert await refusals(world, "other") == ["SchedulerDeclines"]
+
+
 async def test_cuts_have_their_own_limit_and_ignore_windows_but_not_a_pause(world):
     world.configure(onDemand={"maxChangingNodes": 2})
     nodes = await world.add_nodes(*[sevens("H200")] * 3)

@@ -129,7 +129,8 @@ class Cut(Frozen):
     pods: tuple[str, ...]
     """The UIDs of the pods that it is for."""
     slots: tuple[Slot, ...]
-    """The instances that they should take."""
+    """The instances that they should take. Once the cut has been judged there are none, and
+    `pods` has those that did not take theirs."""
     targets: tuple[GpuState, ...] = ()
     """Empty once it has ended."""
     failure: str | None = None

@@ -10,20 +10,28 @@ from migwright.controller.fleet import Fleet
 from migwright.kube.client import MIG_NODES, Api
 from migwright.lifecycle import cutting
 from migwright.planning import demand
-from migwright.planning.demand import Decision, Refusal
+from migwright.planning.demand import Decision, Refusal, Want
 
 
 def decide(fleet: Fleet, now: datetime, declined: Mapping[str, frozenset[str]]) -> Decision:
-    surveys = list(filter(None, (fleet.survey(name, now) for name in fleet.mig_node_names())))
-    tried = fleet.waiting.keys() & frozenset[str]().union(*(each.tried for each in surveys))
+    surveys, waiting = _surveys(fleet, now).values(), _wants(fleet)
+    tried = {uid for each in surveys for cut in each.cooled for uid in each.tried(cut, waiting)}
     wants = [
         dataclasses.replace(want, declined=declined.get(uid, frozenset()))
-        for uid, (_, want) in fleet.waiting.items()
+        for uid, want in waiting.items()
         if uid not in tried
     ]
     decision = demand.decide(wants, [each.site for each in surveys])
     refusals = decision.refusals | dict.fromkeys(tried, Refusal.SCHEDULER_DECLINES)
     return dataclasses.replace(decision, refusals=refusals)
+
+
+def _surveys(fleet: Fleet, now: datetime) -> dict[str, cutting.Survey]:
+    return {name: found for name in fleet.mig_node_names() if (found := fleet.survey(name, now))}
+
+
+def _wants(fleet: Fleet) -> dict[str, Want]:
+    return {uid: want for uid, (_, want) in fleet.waiting.items()}
 
 
 @dataclasses.dataclass
@@ -66,17 +74,22 @@ class DemandReconciler:
         fleet, mirror = self.fleet, self.fleet.mig_nodes
         under_way = sum(cutting.takes_a_place(each.record, now) for each in mirror.items.values())
         free = max(0, fleet.settings.on_demand.max_changing_nodes - under_way)
+        wants = _wants(fleet)
+        records = {
+            name: cutting.judged(mirror.items[name].record, found, wants)
+            for name, found in _surveys(fleet, now).items()
+        }
+        for cut in decision.cuts[:free]:
+            seen = fleet.observe(cut.node, now)
+            records[cut.node] = cutting.with_cut(records[cut.node], seen, cut, wants)
         # All are drawn up before the first write, so each carries the version it was decided on.
         orders = [
-            (
-                cut.node,
-                cutting.with_cut(fleet.observe(cut.node, now), cut, fleet.waiting).to_json(),
-                str(mirror.versions[cut.node]),
-            )
-            for cut in decision.cuts[:free]
+            (name, record.to_json(), str(mirror.versions[name]))
+            for name, record in records.items()
+            if record != mirror.items[name].record
         ]
-        for name, record, version in orders:
-            mirror.put(await self.api.put_field(MIG_NODES, name, "/spec", record, version=version))
+        for name, body, version in orders:
+            mirror.put(await self.api.put_field(MIG_NODES, name, "/spec", body, version=version))
 
     async def _follow_up(self, decision: Decision, now: datetime) -> None:
         """Act only on an outcome that has lasted: a report may lag behind the pods."""

@@ -1,5 +1,6 @@
 """Runs the controller."""
 
+import asyncio
 import functools
 import socket
 import uuid
@@ -49,9 +50,14 @@ async def run(settings: Settings, address: str) -> None:
             await fleet.mig_nodes.resync(api)
             metrics.leading = True
             log.info("controller started", nodes=len(fleet.nodes.items))
-            await queue.serve(
-                lambda t: reconcilers[t.kind].reconcile(t.name), rest, workers=WORKERS
+            await asyncio.gather(
+                queue.serve(lambda t: reconcilers[t.kind].reconcile(t.name), rest, workers=WORKERS),
+                announce(),
             )
+
+        async def announce() -> None:
+            await queue.caught_up()
+            log.info("controller caught up")
 
         elector = Elector(
             api,

@@ -31,6 +31,10 @@ class WorkQueue(Generic[T]):
             if task not in self._running:
                 self._ready.put_nowait(task)
 
+    async def caught_up(self) -> None:
+        """Return the first time that no task is ready or running."""
+        await self._ready.join()
+
     async def serve(self, handle: Handler[T], rest: Callable[[T], float], *, workers: int) -> None:
         """Run tasks for ever. `rest` gives the least seconds between two runs of a task."""
         await asyncio.gather(*(self._work(handle, rest) for _ in range(workers)))
@@ -43,6 +47,7 @@ class WorkQueue(Generic[T]):
             if timer := self._timers.pop(task, None):
                 timer.cancel()
             delay = await self._attempt(handle, task)
+            self._ready.task_done()
             asyncio.get_running_loop().call_later(rest(task), self._release, task, delay)
             await asyncio.sleep(0)  # A long queue of tasks with no I/O must not starve the Lease.
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 
 from migwright.api import labels
@@ -39,10 +39,18 @@ _EXPLANATIONS = {
 @dataclasses.dataclass(frozen=True)
 class Survey:
     site: Site
-    tried: frozenset[str]
-    """The UIDs of the pods that have had their one cut, here."""
+    cooled: Mapping[Cut, frozenset[str]]
+    """The cuts that have cooled down, each with the resources of it that nobody has taken."""
     until: datetime | None
     """When a cool-down ends, and with it the truth of this."""
+
+    def tried(self, cut: Cut, wants: Mapping[str, Want]) -> tuple[str, ...]:
+        """The pods that have had their one cut. One whose instance went to another has not."""
+        return tuple(
+            uid
+            for uid in cut.pods
+            if uid in wants and not (cut.slots and self.cooled[cut].isdisjoint(wants[uid].needs))
+        )
 
 
 def want(pod: Pod) -> Want | None:
@@ -104,21 +112,34 @@ def survey(seen: Observed) -> Survey | None:
         taints=_lasting_taints(seen),
         changing=record.open_cut is not None,
     )
-    ended = (cut for cut in record.cuts if cut not in cooling and not cut.failure)
-    tried = frozenset(uid for cut in ended if not _was_used(cut, node) for uid in cut.pods)
-    return Survey(site, tried, min((ends[cut] for cut in cooling), default=None))
+    cooled = {c: _untaken(c, node) for c in record.cuts if c not in cooling and not c.failure}
+    return Survey(site, cooled, min((ends[cut] for cut in cooling), default=None))
 
 
-def with_cut(seen: Observed, cut: NodeCut, waiting: Collection[str]) -> MigNodeSpec:
+def judged(record: MigNodeSpec, found: Survey, wants: Mapping[str, Want]) -> MigNodeSpec:
+    """Fix what came of cuts whose pods still wait, before later pods come and go on them."""
+    return record.but(
+        cuts=tuple(
+            cut.but(slots=(), pods=found.tried(cut, wants))
+            if cut.slots and cut in found.cooled and any(uid in wants for uid in cut.pods)
+            else cut
+            for cut in record.cuts
+        )
+    )
+
+
+def with_cut(
+    record: MigNodeSpec, seen: Observed, cut: NodeCut, waiting: Collection[str]
+) -> MigNodeSpec:
     """Add a cut to the record, and forget those that no longer matter."""
     since = seen.at - to_timedelta(seen.settings.on_demand.cool_down)
     kept = [
         each
-        for each in seen.record.cuts
+        for each in record.cuts
         if not each.failure and (each.at > since or any(uid in waiting for uid in each.pods))
     ]
     new = Cut(digest=seen.digest, at=seen.at, pods=cut.pods, slots=cut.slots, targets=cut.targets)
-    return seen.record.but(cuts=(*kept, new))
+    return record.but(cuts=(*kept, new))
 
 
 def is_stale(cut: Cut, now: datetime) -> bool:
@@ -161,10 +182,10 @@ def _busy(node: GpuNode, gpu: Gpu) -> list[Placement]:
     return [each for each in gpu.placements if node.usage.on(gpu, each.start)]
 
 
-def _was_used(cut: Cut, node: GpuNode) -> bool:
-    """If others have taken all its instances, the cut was for them, and its pods have had none."""
+def _untaken(cut: Cut, node: GpuNode) -> frozenset[str]:
     busy = {(gpu.uuid, each) for gpu in node.gpus for each in _busy(node, gpu)}
-    return all((slot.gpu, slot.placement) in busy for slot in cut.slots)
+    idle = (slot for slot in cut.slots if (slot.gpu, slot.placement) not in busy)
+    return frozenset(resource_name(slot.placement.profile, "mixed") for slot in idle)
 
 
 def _lasting_taints(seen: Observed) -> tuple[dict[str, str], ...]:

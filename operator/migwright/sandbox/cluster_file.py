@@ -11,6 +11,7 @@ from migwright.documents import Frozen, InputError
 from migwright.hardware import node_file
 from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.node_file import NodeFile
+from migwright.sandbox.gpu.timing import REALISTIC, Timing
 
 MAX_NODES = 50  # Each runs a real agent process.
 SYSTEM_NODE = "sandbox-system"
@@ -37,6 +38,12 @@ class SandboxNode(NodeFile):
     rename_shared: bool = False
     status_lag: float = pydantic.Field(0, ge=0, le=60)
     """Seconds by which the Node's allocatable resources follow the kubelet's devices."""
+    timing: Literal["instant", "realistic"] = "instant"
+    time_scale: float = pydantic.Field(1, gt=0, le=10)
+
+    @property
+    def durations(self) -> Timing:
+        return REALISTIC.scaled(self.time_scale) if self.timing == "realistic" else Timing()
 
     def pods(self) -> Iterator[tuple[str, int, int | None]]:
         """Each pod with the GPU that it holds and, unless it holds all of it, the start."""

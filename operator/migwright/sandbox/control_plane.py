@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from migwright.kube import client
 from migwright.sandbox.binaries import SandboxError
-from migwright.sandbox.handle import Sandbox
+from migwright.sandbox.handle import NAMESPACE, Sandbox
 
 START_SECONDS = 120
 
@@ -24,6 +24,13 @@ _CONTROLLERS = (
     "serviceaccount,nodelifecycle,taint-eviction-controller,podgc,clusterrole-aggregation,"
     "validatingadmissionpolicy-status-controller"
 )
+
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived", "ResponseStarted"],
+    "rules": [{"level": "Metadata", "userGroups": [f"system:serviceaccounts:{NAMESPACE}"]}],
+}
 
 
 class ControlPlane:
@@ -34,7 +41,28 @@ class ControlPlane:
         self.processes: dict[str, asyncio.subprocess.Process] = {}
 
     async def start(self) -> None:
+        await self.start_api()
+        common = ["--secure-port=0", "--leader-elect=false"]
+        common += ["--kube-api-qps=200", "--kube-api-burst=400"]
+        await self._run(
+            "kube-scheduler", f"--kubeconfig={self._folder}/kube-scheduler.kubeconfig", *common
+        )
+        await self._run(
+            "kube-controller-manager",
+            f"--kubeconfig={self._folder}/kube-controller-manager.kubeconfig",
+            f"--root-ca-file={self._folder}/ca.crt",
+            f"--flex-volume-plugin-dir={self._folder}/flex",
+            f"--controllers={_CONTROLLERS}",
+            "--use-service-account-credentials",
+            "--node-monitor-period=500ms",
+            *common,
+        )
+        await self._until_served("the controllers", "default/default")
+
+    async def start_api(self) -> None:
+        """Only etcd and the API server."""
         self._write_credentials()
+        (self._folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
         etcd, peer = (f"http://127.0.0.1:{port}" for port in (self._etcd, self._peer))
         await self._run(
             "etcd",
@@ -49,26 +77,7 @@ class ControlPlane:
             "--election-timeout=100",
         )
         await self.start_api_server()
-        common = ["--secure-port=0", "--leader-elect=false"]
-        common += ["--kube-api-qps=200", "--kube-api-burst=400"]
-        async with client.connect("sandbox", kubeconfig=self._sandbox.kubeconfig) as api:
-            await self.until("the API server", lambda: api.get(client.SERVICE_ACCOUNTS, ""))
-            await self._run(
-                "kube-scheduler", f"--kubeconfig={self._folder}/kube-scheduler.kubeconfig", *common
-            )
-            await self._run(
-                "kube-controller-manager",
-                f"--kubeconfig={self._folder}/kube-controller-manager.kubeconfig",
-                f"--root-ca-file={self._folder}/ca.crt",
-                f"--flex-volume-plugin-dir={self._folder}/flex",
-                f"--controllers={_CONTROLLERS}",
-                "--use-service-account-credentials",
-                "--node-monitor-period=500ms",
-                *common,
-            )
-            await self.until(
-                "the controllers", lambda: api.get(client.SERVICE_ACCOUNTS, "default/default")
-            )
+        await self._until_served("the API server", "")
 
     async def start_api_server(self) -> None:
         await self._run(
@@ -87,6 +96,8 @@ class ControlPlane:
             f"--service-account-signing-key-file={self._folder}/sa.key",
             "--service-cluster-ip-range=10.96.0.0/24",
             "--allow-privileged=true",
+            f"--audit-policy-file={self._folder}/audit.json",
+            f"--audit-log-path={self._sandbox.audit_log}",
             "--feature-gates=DRAPartitionableDevices=true",
         )
 
@@ -129,6 +140,10 @@ class ControlPlane:
         }
         path.touch(mode=0o600)
         path.write_text(json.dumps(config, indent=2))
+
+    async def _until_served(self, what: str, service_account: str) -> None:
+        async with client.connect("sandbox", kubeconfig=self._sandbox.kubeconfig) as api:
+            await self.until(what, lambda: api.get(client.SERVICE_ACCOUNTS, service_account))
 
     async def _run(self, program: str, *arguments: str) -> None:
         command = [os.fspath(self._binaries / program), *arguments]

@@ -49,6 +49,11 @@ class Sandbox:
         return self.dir / "logs"
 
     @property
+    def audit_log(self) -> Path:
+        """The API server's record of every request that migwright made."""
+        return self.logs / "audit.log"
+
+    @property
     def state(self) -> Path:
         return self.dir / "state"
 

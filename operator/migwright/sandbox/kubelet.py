@@ -15,6 +15,7 @@ from migwright.kube.resources import gpu_requests
 from migwright.sandbox import containers, manifests
 from migwright.sandbox.cluster_file import SandboxNode
 from migwright.sandbox.devices import DeviceError, DeviceManager
+from migwright.sandbox.gpu.timing import Timing
 from migwright.sandbox.handle import NAMESPACE
 from migwright.sandbox.host import SimulatedHost
 
@@ -34,6 +35,7 @@ class _Running:
     up: bool = False
     starts: int = 0
     not_before: float = 0
+    ends_at: float | None = None
     posted: object = None
 
     @property
@@ -54,6 +56,7 @@ class Kubelet:
     def __post_init__(self) -> None:
         self.devices = DeviceManager(self.host, self.node)
         self.wake = asyncio.Event()
+        self.timing = Timing()
         self._powered = True
         self._agent_held = bool(self.node.gpus)
         self._turn = asyncio.Lock()
@@ -92,8 +95,11 @@ class Kubelet:
             if self._powered:
                 await self._sync()
 
-    def release_agent(self) -> None:
-        self._agent_held = False
+    def finish_setting_up(self) -> None:
+        """Until now, the agent was held back and everything was instant."""
+        self._agent_held, self.timing = False, self.node.durations
+        with self.host.machine.edit() as machine:
+            machine.timing = self.timing
         self.wake.set()
 
     async def power_off(self, *, by_agent: bool = False) -> None:
@@ -154,7 +160,7 @@ class Kubelet:
         metadata = pod["metadata"]
         uid, annotations = metadata["uid"], metadata.get("annotations", {})
         if "deletionTimestamp" in metadata:
-            if manifests.LINGER not in annotations:
+            if manifests.LINGER not in annotations and self._has_ended(uid):
                 await self._stop(uid)
                 self.devices.forget(uid)
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
@@ -190,8 +196,25 @@ class Kubelet:
                 container=next(users, None),
                 memory_mib=int(memory) if memory.isdecimal() else 0,
             )
-        self._running[metadata["uid"]] = _Running(pod)
+        running = self._running[metadata["uid"]] = _Running(pod)
         self._known.add(metadata["uid"])
+        if running.is_plugin:
+            running.not_before = self._wake_in(self.timing.plugin_start)
+        elif _is_workload(running):
+            running.not_before = self._wake_in(self.timing.pod_start)
+
+    def _has_ended(self, uid: str) -> bool:
+        running = self._running.get(uid)
+        if running is None or not (running.up and _is_workload(running)):
+            return True
+        running.ends_at = running.ends_at or self._wake_in(self.timing.pod_end)
+        return time.monotonic() >= running.ends_at
+
+    def _wake_in(self, seconds: float) -> float:
+        due = time.monotonic() + seconds
+        if seconds:
+            asyncio.get_running_loop().call_later(seconds, self.wake.set)
+        return due
 
     async def _keep_up(self, running: _Running) -> None:
         crashes = manifests.CRASH in running.pod["metadata"].get("annotations", {})
@@ -213,8 +236,12 @@ class Kubelet:
             except DeviceError:
                 running.not_before = time.monotonic() + RESTART_SECONDS
         if running.posted != running.up:
-            status = {"phase": "Running", "startTime": running.pod["metadata"]["creationTimestamp"]}
-            await self._post_pod(running.pod, status, ready=running.up, restarts=running.starts - 1)
+            status = {
+                "phase": "Running" if running.starts else "Pending",
+                "startTime": running.pod["metadata"]["creationTimestamp"],
+            }
+            restarts = max(0, running.starts - 1)
+            await self._post_pod(running.pod, status, ready=running.up, restarts=restarts)
             running.posted = running.up
 
     async def _start(self, running: _Running) -> None:
@@ -239,7 +266,9 @@ class Kubelet:
 
     async def _post_pod(self, pod: Json, status: Json, *, ready: bool, restarts: int = 0) -> None:
         state: Json = {"running": {}} if ready else {"waiting": {"reason": "CrashLoopBackOff"}}
-        if status["phase"] != "Running":
+        if status["phase"] == "Pending":
+            state = {"waiting": {"reason": "ContainerCreating"}}
+        elif status["phase"] != "Running":
             state = {"terminated": {"exitCode": int(status["phase"] == "Failed")}}
         common = {"imageID": "", "ready": ready, "restartCount": restarts, "state": state}
         status = status | {

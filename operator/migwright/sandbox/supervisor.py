@@ -80,6 +80,7 @@ class Supervisor:
     async def reboot(self, node: str, by_agent: bool = False) -> None:
         kubelet = self._kubelet(node)
         await kubelet.power_off(by_agent=by_agent)
+        await asyncio.sleep(kubelet.timing.boot)
         await kubelet.power_on()
 
     async def kill(self, target: str) -> None:
@@ -149,7 +150,7 @@ class Supervisor:
         await kubelet.register()
         self._tasks[node.name] = asyncio.create_task(kubelet.run())
         await workloads.start(kubelet, self._control_plane.until)
-        kubelet.release_agent()
+        kubelet.finish_setting_up()
         if node.gpus:
             await self._control_plane.until(
                 f"the agent on {node.name}", functools.partial(self._has_reported, node.name)

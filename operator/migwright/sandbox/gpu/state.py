@@ -6,11 +6,14 @@ import fcntl
 import os
 import pickle
 import signal
+import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
+
+from migwright.sandbox.gpu.timing import Timing
 
 ERRORS = {
     2: "Invalid Argument",
@@ -169,6 +172,7 @@ class Machine:
     calls: list[str] = field(default_factory=list)
     """Every changing call so far."""
     boots: int = 1
+    timing: Timing = field(default_factory=Timing)
 
     def lists_profiles(self, card: Card) -> bool:
         return card.mig_enabled or int(self.driver_version.partition(".")[0]) > 535
@@ -332,6 +336,8 @@ class MachineFile:
             os._exit(137)
         try:
             with self.edit() as machine:
+                earlier = len(machine.calls)
                 yield machine
         except _Stop as stop:
             stop_process(*stop.args)
+        time.sleep(sum(map(machine.timing.of_call, machine.calls[earlier:])))
