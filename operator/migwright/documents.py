@@ -1,6 +1,7 @@
 """Users' YAML as checked values, or as an error that names the field."""
 
 import difflib
+import functools
 import hashlib
 import json
 from collections.abc import Hashable, Iterable, Sequence
@@ -41,6 +42,13 @@ class Frozen(pydantic.BaseModel):
         defer_build=True,
     )
 
+    def __eq__(self, other: object) -> bool:
+        # Several times faster than pydantic's, which also looks at what we do not use.
+        return type(other) is type(self) and other.__dict__ == self.__dict__
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.__dict__.values()))
+
     def but(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 
@@ -54,6 +62,10 @@ class Frozen(pydantic.BaseModel):
 
 
 ModelT = TypeVar("ModelT", bound=pydantic.BaseModel)
+
+# A fleet has the same few tables and placements thousands of times. A field with this keeps one
+# copy of each value, which also compares equal to itself at once.
+SHARED = pydantic.AfterValidator(functools.lru_cache(maxsize=4096)(lambda value: value))
 
 
 def read_limited(stream: BinaryIO) -> bytes:

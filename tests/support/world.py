@@ -50,8 +50,7 @@ class WatchedApi(client.Api):
 
     async def request(self, method, path, body=None, **more):
         answer = await super().request(method, path, body, **more)
-        dry_run = isinstance(body, dict) and body.get("deleteOptions", {}).get("dryRun")
-        if method != "GET" and not dry_run:
+        if method != "GET" and not more.get("query", {}).get("dryRun"):
             self.writes.append((path, body))
             self.on_write(path, body)
             if len(self.writes) == self.dies_after:
@@ -242,7 +241,7 @@ class World:
 
     def configure(self, **settings):
         config_map = {"namespace": "default", "name": self.name}
-        usual = {"namespace": "migwright", "clients": [STANDALONE], "configMap": config_map}
+        usual = {"namespace": "migwright", "configMap": config_map}
         self._settings = documents.parse(Settings, usual | settings)
         self.restart_controller()
 

@@ -24,7 +24,7 @@ NAMES = {"1g": "1g.18gb", "2g": "2g.35gb", "3g": "3g.71gb", "4g": "4g.71gb", "7g
 
 def menu(floor=None, extras=ANY):
     layout = build.layout({"instances": floor or {}, "onDemand": extras})
-    return validate(layout, build.node(gpu("H200")).gpus, "mixed").goals[0].menu
+    return validate(layout, build.node(gpu("H200")).gpus, "mixed").goals[0].fit.menu
 
 
 def site(name, *cards, floor=None, **more):

@@ -21,8 +21,8 @@ def test_the_chart_has_the_programs_version_and_defaults():
         yaml.safe_load((assets.CHART / n).read_text()) for n in ("Chart.yaml", "values.yaml")
     )
     assert chart["version"] == chart["appVersion"] == __version__
-    defaults = Settings().to_json()
-    assert (values["labelled"], values["timeouts"]) == (defaults["labelled"], defaults["timeouts"])
+    shared = {key: values[key] for key in ("labelled", "timeouts", "clients", "onDemand")}
+    assert Settings.model_validate(shared) == Settings()
 
 
 def test_the_docs_list_every_model_with_its_evidence():

@@ -12,7 +12,9 @@ def check(subject, *gpus, strategy="mixed"):
 
 
 def wanted(checked):
-    return {goal.gpu.index: sorted(s.profile.name for s in goal.wanted) for goal in checked.goals}
+    return {
+        goal.gpu.index: sorted(s.profile.name for s in goal.fit.wanted) for goal in checked.goals
+    }
 
 
 @pytest.mark.parametrize(

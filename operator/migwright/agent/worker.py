@@ -141,27 +141,31 @@ class Agent:
             self._note = await asyncio.to_thread(self._tend_host, record)
         report = Report(boot_id=self.driver.host.boot_id(), token=token, order=self._progress)
         try:
-            offered, self.allocations = (
-                await self.kubelet.offered(),
-                await self.kubelet.allocations(),
-            )
+            self.allocations = await self.kubelet.allocations()
+            if self._needs_reading(record, token):
+                await self._read(record, token)
+                self.allocations = await self.kubelet.allocations()  # The reading took a while.
+            offered = await self.kubelet.offered()
         except KubeletError as error:
             return report.but(error=str(error))
-
-        interval = self._pace(record, isinstance(self._gpus, DriverError)).driver
-        is_old = self._read_at is None or self.clock() - self._read_at > interval
-        # A pod that has come or gone has brought or taken its processes.
-        if is_old or (token, self.allocations) != self._read_for:
-            try:
-                self._gpus, self.memory = await asyncio.to_thread(self.driver.read_with_memory)
-            except DriverError as error:
-                self._gpus, self.memory = error, ()
-            self._note = await asyncio.to_thread(self._tend_host, record)
-            self._read_at, self._read_for = self.clock(), (token, self.allocations)
         report = report.but(note=self._note)
         if isinstance(self._gpus, DriverError):
             return report.but(error=f"{self._gpus}. Check that the driver is installed and loaded.")
         return report.but(gpus=self._gpus, offered=offered, allocations=self.allocations)
+
+    def _needs_reading(self, record: MigNodeSpec, token: str) -> bool:
+        interval = self._pace(record, isinstance(self._gpus, DriverError)).driver
+        is_old = self._read_at is None or self.clock() - self._read_at > interval
+        # A pod that has come or gone has brought or taken its processes.
+        return is_old or (token, self.allocations) != self._read_for
+
+    async def _read(self, record: MigNodeSpec, token: str) -> None:
+        try:
+            self._gpus, self.memory = await asyncio.to_thread(self.driver.read_with_memory)
+        except DriverError as error:
+            self._gpus, self.memory = error, ()
+        self._note = await asyncio.to_thread(self._tend_host, record)
+        self._read_at, self._read_for = self.clock(), (token, self.allocations)
 
     def _tend_host(self, record: MigNodeSpec) -> str | None:
         """Do the chores that a crash may have cut short, and say which cannot be done."""

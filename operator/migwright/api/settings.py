@@ -2,7 +2,7 @@
 
 import pydantic
 
-from migwright.api.labels import GROUP
+from migwright.api.labels import APP, COMPONENT, GROUP
 from migwright.api.miglayout import Duration, Policy
 from migwright.api.selectors import LabelSelector
 from migwright.documents import Frozen
@@ -41,7 +41,11 @@ class Settings(Frozen):
     config_map: ConfigMapRef | None = None
     labelled: Policy = Policy()
     """The policy for layouts from the ConfigMap and for built-in ones."""
-    clients: tuple[LabelSelector, ...] = ()
+    clients: tuple[LabelSelector, ...] = (
+        LabelSelector(match_labels={APP: "nvidia-device-plugin"}),
+        LabelSelector(match_labels={"name": "nvidia-device-plugin-ds"}),
+        LabelSelector(match_labels={COMPONENT: "hami-device-plugin"}),
+    )
     """DaemonSet pods that must restart for a change but obey no deploy label."""
     on_demand: OnDemand = OnDemand()
     lease_seconds: int = pydantic.Field(15, ge=3)

@@ -1,14 +1,16 @@
 """A node's GPUs as they are now."""
 
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import Annotated
 
 import pydantic
 
-from migwright.documents import Frozen
+from migwright.documents import SHARED, Frozen
 from migwright.hardware.names import PciId, device_name
-from migwright.hardware.profiles import MAX_AXIS, MAX_PROFILES, Profile, Start, Table
+from migwright.hardware.profiles import MAX_AXIS, Profile, Start, StoredTable
 
 
 class Placement(Frozen):
@@ -42,7 +44,7 @@ class Process(Frozen):
 
 
 class Instance(Frozen):
-    placement: Placement
+    placement: Annotated[Placement, SHARED]
     uuids: tuple[str, ...] = ()
     """Its MIG devices, one for each compute instance."""
     processes: tuple[Process, ...] = ()
@@ -53,7 +55,7 @@ class GpuState(Frozen):
 
     uuid: str
     mig_enabled: bool
-    placements: tuple[Placement, ...] = ()
+    placements: Annotated[tuple[Placement, ...], SHARED] = ()
 
 
 class Gpu(Frozen):
@@ -71,14 +73,14 @@ class Gpu(Frozen):
     mig_enabled: bool = False
     mig_pending: bool = False
     """The mode that it will have after its next reset."""
-    profiles: Table = pydantic.Field((), max_length=MAX_PROFILES)
+    profiles: StoredTable = ()
     instances: tuple[Instance, ...] = pydantic.Field((), max_length=MAX_AXIS)
     processes: tuple[Process, ...] = ()
     """Those that are on none of its instances."""
 
     @property
     def placements(self) -> tuple[Placement, ...]:
-        return by_start(instance.placement for instance in self.instances)
+        return by_start([instance.placement for instance in self.instances])
 
     @property
     def state(self) -> GpuState:
@@ -93,7 +95,8 @@ class Gpu(Frozen):
         return next(profile for profile in self.profiles if profile.name == name)
 
     def has(self, target: GpuState) -> bool:
-        return self.state == target and self.mig_pending == target.mig_enabled
+        modes_match = self.mig_enabled == self.mig_pending == target.mig_enabled
+        return modes_match and self.placements == target.placements
 
     def is_a(self, model: str) -> bool:
         """Match a PCI id, or whole words of the name or key: an H200 is no GH200."""
@@ -112,7 +115,7 @@ def words(name: str) -> str:
 
 
 def by_start(placements: Iterable[Placement]) -> tuple[Placement, ...]:
-    return tuple(sorted(placements, key=lambda placement: placement.start))
+    return tuple(sorted(placements, key=operator.attrgetter("start")))
 
 
 def count_devices(placements: Iterable[Placement]) -> Counter[str]:

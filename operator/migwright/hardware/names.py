@@ -46,6 +46,7 @@ def parse_profile(text: str) -> ProfileName:
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def device_name(profile: str, compute: int) -> str:
     """Name the MIG device that has `compute` slices of a GPU instance."""
     return str(dataclasses.replace(parse_profile(profile), compute=compute))

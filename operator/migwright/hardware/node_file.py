@@ -11,7 +11,7 @@ from migwright.hardware import placement
 from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.inventory import Gpu, Instance, Process, by_start, words
 from migwright.hardware.names import PciId, parse_profile
-from migwright.hardware.profiles import MAX_PROFILES, Start, Table, find_profile, nearest_profile
+from migwright.hardware.profiles import Start, StoredTable, find_profile, nearest_profile
 from migwright.hardware.strategy import Strategy
 from migwright.hardware.usage import Holder, Usage, host_process
 
@@ -39,7 +39,7 @@ class GpuEntry(Frozen):
     instances: tuple[InstanceEntry, ...] = ()
     pods: Pods = ()
     processes: tuple[str, ...] = ()
-    profiles: Table = pydantic.Field((), max_length=MAX_PROFILES)
+    profiles: StoredTable = ()
 
 
 class NodeFile(Frozen):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import pydantic
 
-from migwright.documents import Frozen
+from migwright.documents import SHARED, Frozen
 from migwright.hardware.names import ProfileName, parse_profile
 
 MAX_AXIS = 32
@@ -48,6 +48,9 @@ class Profile(Frozen):
     def _names_an_instance(cls, name: str) -> str:
         return parse_profile(name).instance
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # Tables are the keys of every cache.
+
     @property
     def slices(self) -> int:
         return parse_profile(self.name).slices
@@ -71,6 +74,7 @@ class Profile(Frozen):
 
 
 Table = tuple[Profile, ...]
+StoredTable = Annotated[Table, pydantic.Field(max_length=MAX_PROFILES), SHARED]
 
 
 def whole_gpu(table: Table) -> Profile:

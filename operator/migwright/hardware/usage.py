@@ -1,7 +1,7 @@
 """Who would be disturbed by a change to a node's GPUs."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from migwright.hardware.inventory import Gpu
 
@@ -36,6 +36,11 @@ class Usage:
 
     def on(self, gpu: Gpu, start: int | None) -> frozenset[Holder]:
         return self.holders.get((gpu.index, start), frozenset())
+
+    def in_the_way(self, gpu: Gpu, starts: Iterable[int], *, reshaped: bool) -> frozenset[Holder]:
+        """Of destroying these instances. Whoever has the whole GPU may be using any part of it."""
+        whole = self.on(gpu, None) if reshaped else frozenset()
+        return whole.union(*[self.holders.get((gpu.index, start), ()) for start in starts])
 
     def everyone(self) -> frozenset[Holder]:
         return self.drainable.union(*self.holders.values())

@@ -148,10 +148,10 @@ class Api:
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"namespace": namespace, "name": name},
-            "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": ["All"] * dry_run},
+            "deleteOptions": {"preconditions": {"uid": uid}},
         }
         try:
-            await self.create(PODS, pod, eviction, "eviction")
+            await self._write("POST", PODS.path(pod, "eviction"), eviction, dry_run=dry_run)
         except ApiError as error:
             if error.status == 0:
                 raise
@@ -203,11 +203,18 @@ class Api:
             raise ApiError(0, f"cannot reach the Kubernetes API: {cause}") from error
 
     async def _write(
-        self, method: str, path: str, body: object, type: str = "application/json"
+        self,
+        method: str,
+        path: str,
+        body: object,
+        type: str = "application/json",
+        *,
+        dry_run: bool = False,
     ) -> Json:
         if time.monotonic() >= self.writes_until:
             raise ApiError(0, "no longer the leader")
         query = {"fieldManager": self._manager, "fieldValidation": "Strict"}
+        query["dryRun"] = "All" * dry_run
         return await self.request(method, path, body, query=query, type=type)
 
 

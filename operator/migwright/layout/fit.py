@@ -1,6 +1,7 @@
 """Whether one rule's instances fit one GPU, and if not, why and what would."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -22,20 +23,45 @@ from migwright.layout.rules import Problem, Rule
 _ENGINES = {"dec": "decoders", "enc": "encoders", "jpeg": "JPEG engines", "ofa": "OFA engines"}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Fit:
+    table: Table = ()
     wanted: Wanted = ()
     menu: Menu | None = None
     """With `onDemand`, the states that the GPU may be in. `wanted` is then their floor."""
     errors: tuple[Problem, ...] = ()
 
+    @functools.cached_property
+    def devices(self) -> Counter[str]:
+        return Counter(device_name(s.profile.name, size) for s in self.wanted for size in s.compute)
+
+    @functools.cached_property
+    def splits_compute(self) -> bool:
+        return any(shape.compute != (shape.profile.slices,) for shape in self.wanted)
+
 
 def fit(rule: Rule, gpu: Gpu) -> Fit:
+    """What fits is the same for every GPU with that table. Only an error names one."""
+    if rule.mig_enabled and gpu.mig_capable:
+        known = _fit_table(tuple(rule.instances.items()), rule.on_demand, gpu.profiles)
+        if not known.errors:
+            return known
+    return _fit(rule, gpu)
+
+
+@functools.lru_cache(maxsize=1024)
+def _fit_table(counts: tuple[tuple[str, int], ...], extras: tuple[str, ...], table: Table) -> Fit:
+    anonymous = Gpu(index=0, uuid="", name="", profiles=table)
+    return _fit(Rule(instances=dict(counts), on_demand=extras), anonymous)
+
+
+def _fit(rule: Rule, gpu: Gpu) -> Fit:
     wanted, errors = _fit_instances(rule, gpu)
     if errors or not rule.on_demand:
-        return Fit(wanted, None, tuple(errors))
+        return Fit(gpu.profiles, wanted, None, tuple(errors))
     extras, errors = _fit_on_demand(rule, gpu, wanted)
-    return Fit(wanted, None if errors else menu_of(gpu.profiles, wanted, extras), tuple(errors))
+    menu = None if errors else menu_of(gpu.profiles, wanted, extras)
+    return Fit(gpu.profiles, wanted, menu, tuple(errors))
 
 
 def _fit_instances(rule: Rule, gpu: Gpu) -> tuple[Wanted, list[Problem]]:

@@ -59,7 +59,7 @@ class Rule:
     def names(self, gpu: Gpu) -> bool:
         if self.devices is None:  # "All" passes over a display GPU, but an index does not.
             return self.suits(gpu) and (gpu.mig_capable or not self.mig_enabled)
-        return self.suits(gpu) and gpu.index in self.devices
+        return gpu.index in self.devices and self.suits(gpu)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,5 +93,10 @@ class Layout:
     def rules_for(self, gpus: Sequence[Gpu]) -> tuple[Rule, ...]:
         return self.rules
 
-    def rule_for(self, gpu: Gpu, gpus: Sequence[Gpu]) -> Rule | None:
-        return next((rule for rule in reversed(self.rules_for(gpus)) if rule.names(gpu)), None)
+
+def rule_for(gpu: Gpu, rules: Sequence[Rule]) -> Rule | None:
+    """A later rule overrides an earlier one."""
+    for rule in reversed(rules):
+        if rule.names(gpu):
+            return rule
+    return None

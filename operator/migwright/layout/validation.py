@@ -2,27 +2,24 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from migwright.documents import some_of
 from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.inventory import Gpu
-from migwright.hardware.menu import Menu
-from migwright.hardware.names import PciId, ProfileName, device_name, parse_profile
-from migwright.hardware.placement import Wanted
+from migwright.hardware.names import PciId, ProfileName, parse_profile
 from migwright.hardware.profiles import find_profile, nearest_profile
 from migwright.hardware.strategy import Strategy
-from migwright.layout.fit import fit
-from migwright.layout.rules import Layout, Problem, Rule
+from migwright.layout.fit import Fit, fit
+from migwright.layout.rules import Layout, Problem, Rule, rule_for
 
 
-@dataclasses.dataclass(frozen=True)
-class Goal:
+class Goal(NamedTuple):
     """What a layout wants of one GPU."""
 
     gpu: Gpu
     rule: Rule
-    wanted: Wanted
-    menu: Menu | None
+    fit: Fit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,10 +36,9 @@ def validate(layout: Layout, gpus: Sequence[Gpu], strategy: Strategy) -> Validat
     errors: list[Problem] = []
     goals, warnings = [], list(layout.warnings)
     for gpu in gpus:
-        if rule := layout.rule_for(gpu, gpus):
-            fitted = fit(rule, gpu)
-            goals.append(Goal(gpu, rule, fitted.wanted, fitted.menu))
-            errors += fitted.errors
+        if rule := rule_for(gpu, rules):
+            goals.append(Goal(gpu, rule, fit(rule, gpu)))
+            errors += goals[-1].fit.errors
         elif gpu.mig_capable:
             message = f"{gpu} is named by no rule, and is left as it is."
             warnings.append(Problem(reason="UnmanagedGpu", gpu=gpu.index, message=message))
@@ -123,13 +119,13 @@ def _strategy_errors(
         field = goal.rule.fields.instances if goal.rule.mig_enabled else goal.rule.fields.rule
         return Problem(reason="StrategyMismatch", field=field, gpu=goal.gpu.index, message=message)
 
-    if strategy != "mixed" and (goal := next((goal for goal in goals if goal.menu), None)):
+    if strategy != "mixed" and (goal := next((goal for goal in goals if goal.fit.menu), None)):
         message = f"{goal.gpu} needs strategy mixed for it: under {strategy}, pods name no profile."
         yield dataclasses.replace(problem(goal, message), field=goal.rule.fields.on_demand)
         return
     if strategy == "mixed":
         for goal in goals:
-            if any(shape.compute != (shape.profile.slices,) for shape in goal.wanted):
+            if goal.fit.splits_compute:
                 yield problem(
                     goal,
                     f"{goal.gpu} would have split compute instances, which the device plugin "
@@ -159,13 +155,13 @@ def _kinds_now(gpu: Gpu) -> set[str]:
 
 
 def _kinds_wanted(goal: Goal) -> set[str]:
-    names = {device_name(s.profile.name, size) for s in goal.wanted for size in s.compute}
-    return (names or {_EMPTY}) if goal.rule.mig_enabled else {_WHOLE}
+    return (set(goal.fit.devices) or {_EMPTY}) if goal.rule.mig_enabled else {_WHOLE}
 
 
 def _absent_devices(rules: Sequence[Rule], gpus: Sequence[Gpu]) -> Iterator[Problem]:
+    present = {gpu.index for gpu in gpus}
     for rule in rules:
-        absent = set(rule.devices or ()) - {gpu.index for gpu in gpus}
+        absent = set(rule.devices or ()) - present
         if absent and any(map(rule.suits, gpus)):
             message = f"this node has no GPU {some_of(map(str, absent))}."
             yield Problem(reason="NoSuchGpu", field=rule.fields.devices, message=message)
@@ -173,7 +169,7 @@ def _absent_devices(rules: Sequence[Rule], gpus: Sequence[Gpu]) -> Iterator[Prob
 
 def _unusable_devices(goals: Sequence[Goal], strategy: Strategy) -> Iterator[Problem]:
     for goal in (goal for goal in goals if goal.rule.mig_enabled):
-        if not (goal.wanted or goal.menu):
+        if not (goal.fit.wanted or goal.fit.menu):
             reason, text = "EmptyGpu", "has MIG on and no instances, so no pod can use it."
         elif strategy == "none":
             reason, text = "NotAdvertised", "has MIG devices, which strategy none does not offer."

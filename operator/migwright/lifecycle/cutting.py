@@ -164,7 +164,7 @@ def _menus(seen: Observed, node: GpuNode) -> dict[str, Menu]:
     if starting.hindrance(seen) or neighbours.other_manager(seen):
         return {}
     goals = validate(seen.source.layout, node.gpus, node.strategy).goals
-    return {goal.gpu.uuid: goal.menu for goal in goals if goal.menu}
+    return {goal.gpu.uuid: goal.fit.menu for goal in goals if goal.fit.menu}
 
 
 def _board(

@@ -9,7 +9,7 @@ from migwright.driver.host import DriverError
 from migwright.hardware.inventory import Gpu, Process
 from migwright.hardware.node_file import GpuNode
 from migwright.hardware.usage import Usage, stranger
-from migwright.layout.rules import Layout
+from migwright.layout.rules import Layout, rule_for
 from migwright.parted.hooks import Hooks
 from migwright.planning import orders
 from migwright.planning.planner import GpuPlan, Plan, Terms, plan_layout
@@ -60,7 +60,7 @@ def apply(driver: Driver, planner: Planner, hooks: Hooks, *, mode_only: bool, re
 
 
 def is_applied(layout: Layout, gpus: Sequence[Gpu], *, mode_only: bool) -> bool:
-    rules = {gpu.index: layout.rule_for(gpu, gpus) for gpu in gpus}
+    rules = {gpu.index: rule_for(gpu, layout.rules_for(gpus)) for gpu in gpus}
     if mode_only:
         return all(not (rule := rules[g.index]) or rule.mig_enabled == g.mig_enabled for g in gpus)
     plan = plan_layout(layout, node_of(gpus), Terms())

@@ -9,6 +9,7 @@ from migwright.hardware.inventory import Gpu, count_devices
 from migwright.hardware.names import label_spelling, parse_profile
 from migwright.hardware.profiles import find_profile
 from migwright.layout import builtin
+from migwright.layout.rules import rule_for
 
 
 def export(gpus: Sequence[Gpu], label: str) -> Json:
@@ -42,7 +43,7 @@ def generate(gpus: Sequence[Gpu]) -> Json:
         assert layout is not None
         groups: defaultdict[tuple[tuple[str, int], ...], list[Gpu]] = defaultdict(list)
         for gpu in capable:
-            rule = layout.rule_for(gpu, capable)
+            rule = rule_for(gpu, layout.rules_for(capable))
             wanted = (rule.instances if rule else {}).items()
             found = [(find_profile(gpu.profiles, parse_profile(text)), n) for text, n in wanted]
             if found and all(profile for profile, _ in found):

@@ -1,21 +1,23 @@
 """Choose the placements that disturb least, and say whom they disturb."""
 
 import dataclasses
-from collections import Counter
+import functools
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from migwright.api.mignode import Level
 from migwright.hardware.inventory import Gpu, GpuState, Placement, count_devices
-from migwright.hardware.names import device_name
 from migwright.hardware.node_file import GpuNode
 from migwright.hardware.placement import arrangements
 from migwright.hardware.usage import Holder, Usage
+from migwright.layout.fit import Fit
 from migwright.layout.rules import Layout, Problem
-from migwright.layout.validation import Goal, validate
+from migwright.layout.validation import validate
+
+Placements = tuple[Placement, ...]
 
 
-@dataclasses.dataclass(frozen=True)
-class GpuPlan:
+class GpuPlan(NamedTuple):
     gpu: Gpu
     target: GpuState
 
@@ -40,10 +42,8 @@ class GpuPlan:
         return not self.gpu.has(self.target)
 
     def disturbed(self, usage: Usage) -> frozenset[Holder]:
-        # Whoever has the whole GPU may be using any part of it.
-        reshaped = self.gpu.state != self.target
-        whole = usage.on(self.gpu, None) if reshaped else frozenset()
-        return whole.union(*(usage.on(self.gpu, each.start) for each in self.destroy))
+        reshaped = self.switches_mode or self.gpu.placements != self.target.placements
+        return usage.in_the_way(self.gpu, [p.start for p in self.destroy], reshaped=reshaped)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,56 +82,75 @@ def plan_layout(layout: Layout, node: GpuNode, terms: Terms) -> Plan:
     checked = validate(layout, node.gpus, node.strategy)
     if checked.errors:
         return Plan(errors=checked.errors, warnings=checked.warnings)
+    choices = [(goal, _moves(goal.fit, goal.gpu.placements)) for goal in checked.goals]
     # A pod with devices on several GPUs is evicted once, so take the GPUs with no choice first.
     plans: list[GpuPlan] = []
     doomed: frozenset[Holder] = frozenset()
-    for goal in sorted(checked.goals, key=lambda goal: len(_candidates(goal)) > 1):
-        plans.append(_least_disruptive(goal, node.usage, doomed))
-        doomed |= plans[-1].disturbed(node.usage)
+    for (gpu, rule, _), moves in sorted(choices, key=lambda choice: len(choice[1]) > 1):
+        best = _least_disruptive(moves, gpu, node.usage, doomed)
+        reshaped = best.reshapes or gpu.mig_enabled != rule.mig_enabled
+        doomed |= node.usage.in_the_way(gpu, best.destroyed, reshaped=reshaped)
+        target = GpuState(uuid=gpu.uuid, mig_enabled=rule.mig_enabled, placements=best.placements)
+        plans.append(GpuPlan(gpu, target))
     plans.sort(key=lambda plan: plan.gpu.index)
-    return dataclasses.replace(_assess(plans, node.usage, terms), warnings=checked.warnings)
+    return _assess(Plan(tuple(plans), warnings=checked.warnings), doomed, node.usage, terms)
 
 
 def plan_states(targets: Iterable[GpuState], node: GpuNode, terms: Terms) -> Plan:
     """Plan the way to exact placements, on those of the GPUs that the node still has."""
     by_uuid = {target.uuid: target for target in targets}
     plans = [GpuPlan(gpu, by_uuid[gpu.uuid]) for gpu in node.gpus if gpu.uuid in by_uuid]
-    return _assess(plans, node.usage, terms)
+    disturbed = frozenset[Holder]().union(*(plan.disturbed(node.usage) for plan in plans))
+    return _assess(Plan(tuple(plans)), disturbed, node.usage, terms)
 
 
-def _candidates(goal: Goal) -> Sequence[tuple[Placement, ...]]:
-    present = goal.gpu.placements
-    if menu := goal.menu:
+class _Move(NamedTuple):
+    placements: Placements
+    destroyed: tuple[int, ...]
+    """The starts of the instances that go."""
+    reshapes: bool
+
+
+@functools.lru_cache(maxsize=4096)
+def _moves(fit: Fit, present: Placements) -> tuple[_Move, ...]:
+    """The roomiest way for each set of instances that could go. Who holds them comes in later."""
+    moves: dict[tuple[int, ...], _Move] = {}
+    for way in _ways(fit, present):
+        kept = set(way)
+        destroyed = tuple(each.start for each in present if each not in kept)
+        moves.setdefault(destroyed, _Move(way, destroyed, way != present))
+    return tuple(moves.values())
+
+
+def _ways(fit: Fit, present: Placements) -> Sequence[Placements]:
+    if menu := fit.menu:
         allowed = menu.mask(present) in menu.states
         return [present] if allowed else [menu.placements(state) for state in menu.states]
-    wanted = Counter(device_name(s.profile.name, size) for s in goal.wanted for size in s.compute)
     # Compute instances may be spread over GPU instances in more ways than the one we would pick.
-    if count_devices(present) == wanted and all(each.compute for each in present):
+    if count_devices(present) == fit.devices and all(each.compute for each in present):
         return [present]
-    return arrangements(goal.gpu.profiles, goal.wanted) if goal.wanted else [()]
+    return arrangements(fit.table, fit.wanted) if fit.wanted else [()]
 
 
-def _least_disruptive(goal: Goal, usage: Usage, doomed: frozenset[Holder]) -> GpuPlan:
-    gpu = goal.gpu
-    holders = {each: usage.on(gpu, each.start) - doomed for each in gpu.placements}
+def _least_disruptive(
+    moves: Sequence[_Move], gpu: Gpu, usage: Usage, doomed: frozenset[Holder]
+) -> _Move:
+    def cost(move: _Move) -> tuple[int, int, int]:
+        disturbed = usage.in_the_way(gpu, move.destroyed, reshaped=False) - doomed
+        return sum(bool(each.blocker) for each in disturbed), len(disturbed), len(move.destroyed)
 
-    def cost(candidate: tuple[Placement, ...]) -> tuple[int, int, int]:
-        destroyed = holders.keys() - set(candidate)
-        disturbed = frozenset[Holder]().union(*(holders[each] for each in destroyed))
-        return sum(bool(each.blocker) for each in disturbed), len(disturbed), len(destroyed)
-
-    # Of equal costs, min takes the first, and candidates come roomiest first.
-    best = min(_candidates(goal), key=cost)
-    return GpuPlan(gpu, GpuState(uuid=gpu.uuid, mig_enabled=goal.rule.mig_enabled, placements=best))
+    # Of equal costs, min takes the first, and moves come roomiest first.
+    return moves[0] if len(moves) == 1 else min(moves, key=cost)
 
 
-def _assess(plans: Sequence[GpuPlan], usage: Usage, terms: Terms) -> Plan:
-    if not any(plan.changes for plan in plans):
-        return Plan(tuple(plans))
-    switching = [plan.gpu for plan in plans if plan.switches_mode]
-    if any(terms.mode_stuck or gpu.reboots_to_switch_mode for gpu in switching):
-        return Plan(tuple(plans), Level.NODE, reboots=True, disturbed=usage.everyone())
-    disturbed = frozenset[Holder]().union(*(plan.disturbed(usage) for plan in plans))
-    if terms.drain:
-        return Plan(tuple(plans), Level.NODE, disturbed=disturbed | usage.drainable)
-    return Plan(tuple(plans), Level.GPU if switching else Level.INSTANCES, disturbed=disturbed)
+def _assess(plan: Plan, disturbed: frozenset[Holder], usage: Usage, terms: Terms) -> Plan:
+    if not any(each.changes for each in plan.gpus):
+        return plan
+    switching = [each.gpu for each in plan.gpus if each.switches_mode]
+    reboots = any(terms.mode_stuck or gpu.reboots_to_switch_mode for gpu in switching)
+    level = Level.GPU if switching else Level.INSTANCES
+    if reboots:
+        level, disturbed = Level.NODE, usage.everyone()
+    elif terms.drain:
+        level, disturbed = Level.NODE, disturbed | usage.drainable
+    return dataclasses.replace(plan, level=level, reboots=reboots, disturbed=disturbed)

@@ -34,7 +34,7 @@ _AUDIT_POLICY = {
 
 
 class ControlPlane:
-    def __init__(self, sandbox: Sandbox, binaries: Path, lock: int) -> None:
+    def __init__(self, sandbox: Sandbox, binaries: Path, lock: int | None = None) -> None:
         self._sandbox, self._binaries, self._lock = sandbox, binaries, lock
         self._folder = sandbox.state
         self._etcd, self._peer, self._port = free_ports(3)
@@ -112,7 +112,7 @@ class ControlPlane:
                 stdout=output,
                 stderr=output,
                 env=env,
-                pass_fds=[self._lock],
+                pass_fds=[] if self._lock is None else [self._lock],
             )
 
     async def until(self, what: str, check: Callable[[], Awaitable[object]]) -> None:

@@ -96,7 +96,7 @@ class Sandbox:
     ) -> subprocess.Popen[bytes]:
         """Start it, and install the chart with these values, or not at all if there are none."""
         programs = binaries.ensure()
-        self._prepare(programs)
+        self.prepare(programs)
         try:
             supervisor = self._start_supervisor(programs, tied)
             self._await_supervisor(supervisor)
@@ -107,6 +107,30 @@ class Sandbox:
             self.down()
             raise
         return supervisor
+
+    def prepare(self, programs: Path) -> None:
+        """Lay out the folder."""
+        if self.is_up:
+            raise SandboxError(f"a sandbox already runs in {self.dir}")
+        if self._lock.exists():
+            self.down()
+            shutil.rmtree(self.logs, ignore_errors=True)
+        for path in (
+            self.kubeconfig,
+            self.state,
+            self.logs,
+            self.bin / "kubectl",
+            self.bin / "helm",
+        ):
+            if path.exists():
+                raise SandboxError(f"{path} is in the way: choose another folder")
+        for folder in (self.bin, self.logs):
+            folder.mkdir(parents=True, exist_ok=True)
+        self._lock.touch()
+        self.state.mkdir(mode=0o700)
+        (self.state / "sockets").symlink_to(tempfile.mkdtemp(prefix="migwright-"))
+        for name in ("kubectl", "helm"):
+            (self.bin / name).symlink_to(programs / name)
 
     def down(self) -> None:
         """End every process and remove all but the logs."""
@@ -172,29 +196,6 @@ class Sandbox:
             raise SandboxError(
                 f"no sandbox runs in {self.dir}: start one with `migwright sandbox up`"
             )
-
-    def _prepare(self, programs: Path) -> None:
-        if self.is_up:
-            raise SandboxError(f"a sandbox already runs in {self.dir}")
-        if self._lock.exists():
-            self.down()
-            shutil.rmtree(self.logs, ignore_errors=True)
-        for path in (
-            self.kubeconfig,
-            self.state,
-            self.logs,
-            self.bin / "kubectl",
-            self.bin / "helm",
-        ):
-            if path.exists():
-                raise SandboxError(f"{path} is in the way: choose another folder")
-        for folder in (self.bin, self.logs):
-            folder.mkdir(parents=True, exist_ok=True)
-        self._lock.touch()
-        self.state.mkdir(mode=0o700)
-        (self.state / "sockets").symlink_to(tempfile.mkdtemp(prefix="migwright-"))
-        for name in ("kubectl", "helm"):
-            (self.bin / name).symlink_to(programs / name)
 
     def _start_supervisor(self, programs: Path, tied: bool) -> subprocess.Popen[bytes]:
         with self._lock.open("w") as lock, (self.logs / "sandbox.log").open("wb") as output:

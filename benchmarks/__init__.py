@@ -1,0 +1,1 @@
+"""The measurements behind docs/performance.md. Every GPU in them is simulated."""

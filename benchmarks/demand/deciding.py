@@ -1,0 +1,35 @@
+"""How long one decision takes on a large fleet."""
+
+import random
+import time
+from collections.abc import Iterator
+
+from benchmarks.demand.cutting import MENU, PROFILES
+from benchmarks.figures import Figure
+from migwright.hardware.strategy import resource_name
+from migwright.planning import demand
+from migwright.planning.demand import Want
+from migwright.planning.sites import Board, Site
+
+PODS = NODES = 1000
+
+
+def speed() -> Iterator[Figure]:
+    rng = random.Random(1)
+
+    def board(uuid: int) -> Board:
+        """Only 1g instances are idle, so that many of the pods need a cut."""
+        state = rng.choice(MENU.states)
+        large = MENU.of[PROFILES[3].name] + MENU.of[PROFILES[2].name]
+        busy = sum(s for s in MENU.slots if state & s and (s in large or rng.random() < 0.6))
+        return Board(str(uuid), MENU, state, busy, busy)
+
+    sites = [Site(name=f"gpu-{n}", boards=tuple(map(board, range(8)))) for n in range(NODES)]
+    resources = [resource_name(each.name, "mixed") for each in PROFILES.values()]
+    wants = [Want(uid=str(n), needs=(rng.choice(resources),), rank=(0, n)) for n in range(PODS)]
+
+    began = time.perf_counter()
+    decision = demand.decide(wants, sites)
+    seconds = time.perf_counter() - began
+    yield Figure(f"Seconds to decide for {PODS:,} pods on {NODES:,} nodes", seconds, at_most=2)
+    yield Figure("Of those pods, served by a cut", len(decision.cut_on))

@@ -1,0 +1,25 @@
+"""The CPU time and the memory of a process."""
+
+import contextlib
+import time
+
+import psutil
+
+MIB = 1 << 20
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """With that of the children that have ended."""
+    ticks = process.cpu_times()
+    # The id of the process's CPU clock, which counts nanoseconds where ticks are 10 ms.
+    own = time.clock_gettime(~process.pid << 3 | 2)
+    return own + ticks.children_user + ticks.children_system
+
+
+def resident_mib(process: psutil.Process) -> float:
+    """With that of its children. One that has yet to exec only shows its parent's pages."""
+    total = process.memory_info().rss
+    for child in process.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            total += child.memory_info().rss if child.cmdline() != process.cmdline() else 0
+    return total / MIB
