@@ -3,6 +3,7 @@
 import itertools
 import json
 
+from migwright.sandbox import audit
 from migwright.sandbox.binaries import SandboxError
 from support import build
 from support.build import gpu, mig_layout, sevens
@@ -191,3 +192,20 @@ def test_neither_process_has_rights_that_it_does_not_need(sandbox):
         assert not can("controller", *action)
     for action in (eviction, ("patch", "nodes"), ("list", "pods"), ("patch", "mignodes")):
         assert not can("agent", *action)
+
+
+def test_a_change_stays_within_its_budget_of_writes(cluster):
+    busy = sevens("H200", at0=f"{cluster.namespace}/stays", at5=f"{cluster.namespace}/goes")
+    timing = {"timing": "realistic", "timeScale": 0.05}
+    cluster.join(frugal={"gpus": [busy], **timing})
+    cluster.apply(mig_layout("frugal", {"instances": {"1g": 7}}, selects=on("frugal")))
+    cluster.wait_ready("miglayout/frugal")
+
+    with audit.recording(cluster.sandbox) as requests:
+        cluster.apply(mig_layout("frugal", HALVED, selects=on("frugal")))
+        cluster.wait_ready("miglayout/frugal")
+
+    # A write that loses a race stores nothing, and how many do is up to the machine's load.
+    stored = [each.resource for each in requests if each.writes and not each.refused]
+    assert stored.count("pods/eviction") == 1
+    assert len(stored) <= 25 + 1

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import yaml
 
 from migwright import assets
 from migwright.api import labels
@@ -13,6 +14,7 @@ from migwright.sandbox.cluster_file import SYSTEM_NODE
 from migwright.sandbox.manifests import LINGER
 from support.build import mig_layout, sevens
 from support.cluster import eventually
+from support.files import EXAMPLES
 from support.scenes import HALVED
 
 EXPECTS_ERRORS = True
@@ -52,11 +54,13 @@ async def test_an_agent_can_write_only_its_own_report(cluster):
                 await api.patch(client.MIG_NODES, node, {"status": status}, "status")
 
 
-def test_both_processes_answer_their_probes(cluster):
+def test_both_processes_answer_their_probes_and_scrapes(cluster):
     cluster.join(probed={"gpus": [sevens("H200")]})
 
     for node, component in (("probed", "agent"), (SYSTEM_NODE, "controller")):
         assert eventually(lambda: cluster.fetch(node, component, "/healthz")) == "ok\n"  # noqa: B023
+    assert "migwright_evictions_total" in cluster.fetch(SYSTEM_NODE, "controller", "/metrics")
+    assert cluster.fetch("probed", "agent", "/metrics").count("total_bytes{") == 7
 
 
 def test_a_leader_cut_off_from_the_api_stops_and_the_change_outlives_the_outage(cluster):
@@ -126,3 +130,19 @@ def test_the_plain_manifests_are_accepted(sandbox):
     assert "deployment.apps/migwright-controller" in sandbox.kubectl(*apply, stdin=manifests)
     with pytest.raises(SandboxError, match="maxChangingNode"):
         sandbox.helm("template", str(assets.CHART), "--set=maxChangingNode=1")
+
+
+def test_the_monitoring_objects_carry_the_rules_and_the_dashboard(sandbox):
+    flags = [f"--set=monitoring.{name}=true" for name in ("podMonitors", "rules", "dashboard")]
+    text = sandbox.helm("template", str(assets.CHART), *flags, "--set=monitoring.labels.team=ml")
+
+    found = {each["kind"]: each for each in yaml.safe_load_all(text) if each}
+    rules, dashboard = (assets.CHART / "monitoring" / n for n in ("rules.yaml", "dashboard.json"))
+    assert found["PrometheusRule"]["spec"] == yaml.safe_load(rules.read_text())
+    assert found["PodMonitor"]["metadata"]["labels"]["team"] == "ml"
+    assert found["ConfigMap"]["data"]["migwright.json"].strip() == dashboard.read_text().strip()
+
+
+def test_the_noisy_neighbour_example_is_accepted(sandbox):
+    said = sandbox.kubectl("apply", "--dry-run=server", "-k", str(EXAMPLES / "noisy-neighbour"))
+    assert "job.batch/noisy-neighbour created" in said

@@ -31,6 +31,8 @@ def dry_run(control_plane, layout):
         ({"instances": {"big": 1}}, {}, "write profile names like"),
         ({"instances": {"1g": -1}}, {}, "greater than or equal to 0"),
         ({"instances": {"1g": 1}, **OFF}, {}, "cannot have instances"),
+        ({"onDemand": ["1g"], **OFF}, {}, "cannot have instances"),
+        ({"onDemand": ["big"]}, {}, "write profile names like"),
         ({"devices": [0]}, {}, "give instances"),
         ({"devices": [], **OFF}, {}, "at least 1"),
         ({"instance": {"1g": 1}}, {}, "unknown field"),
@@ -58,6 +60,7 @@ def test_what_is_wrong_on_any_gpu_is_refused(control_plane, rule, spec, says):
     [
         ({"instances": {"1c.7g.80gb": 7}}, {"rollout": {"maxUnavailable": "10%"}}),
         ({"instances": {"1G.24gb+me.all": 1, "1g.24gb-me": 3}}, selecting("a", "In", values=["b"])),
+        ({"onDemand": ["1g", "3G"]}, {}),
         (OFF, window(days=["Sat"], timeZone="Europe/Berlin")),
         ({"migEnabled": True}, {"disruption": {"drainTimeout": "1h30m"}}),
     ],

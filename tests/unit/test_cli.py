@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -122,3 +126,38 @@ def test_what_is_missing_is_said_in_one_line(arguments, says):
     result = cli.run(*arguments)
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
     assert says in result.stderr
+
+
+def test_profiles_layouts_draws_every_full_layout_in_80_columns():
+    lines = cli.run("profiles", "layouts", "A100-80GB").stdout.splitlines()
+    assert any(line.startswith("14 layouts, in 19 placements.") for line in lines)
+    assert max(map(len, lines)) <= 80
+    listed = cli.run_json("profiles", "layouts", "A30")[1]["layouts"]
+    assert {"2g.12gb": 1, "1g.6gb": 2} in [each["instances"] for each in listed]
+
+
+@pytest.mark.parametrize(
+    ("memory", "profile"),
+    [("16GiB", "1g.18gb"), ("17GB", "1g.18gb"), ("18 gb", "1g.35gb"), ("40960Mi", "3g.71gb")],
+)
+def test_profiles_fit_goes_by_real_memory_and_not_by_the_name(memory, profile):
+    assert cli.run_json("profiles", "fit", "H200", memory)[1]["profile"] == profile
+
+
+@pytest.mark.parametrize(("memory", "status"), [("1TiB", 1), ("20", 2), ("-1GiB", 2)])
+def test_profiles_fit_refuses(memory, status):
+    assert cli.run("profiles", "fit", "H200", "--", memory).exit_code == status
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [(["doc"], "doctor"), (["map", "--sel"], "--selector")]
+)
+def test_kubectl_can_complete(typed, offered):
+    program = Path(sys.executable).with_name("kubectl_complete-mig")
+    assert subprocess.check_output([program, *typed], text=True).split() == [offered, ":0"]
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, migwright.cli.main; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pydantic", "kubernetes", "aiohttp", "grpc", "yaml"} & set(loaded)

@@ -33,3 +33,13 @@ def test_the_docs_list_every_model_with_its_evidence():
 def test_troubleshooting_has_one_entry_for_each_reason():
     entries = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/troubleshooting.md").read_text())
     assert sorted(entries) == sorted(Reason)
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                assert anchor in [each.replace(" ", "-") for each in headings], (page, anchor)

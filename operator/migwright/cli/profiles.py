@@ -29,7 +29,12 @@ ModelArgument = Annotated[str, typer.Argument(help="A key, product name or PCI i
 
 @app.command("list")
 def list_models(output: OutputOption = Output.TEXT) -> None:
-    """List the models, with how well each is known."""
+    """List the models, with how well each is known.
+
+    \b
+    Example:
+      migwright profiles list
+    """
     from rich.table import Table
 
     from migwright.cli import drawing

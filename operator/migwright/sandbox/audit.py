@@ -13,6 +13,7 @@ class Request(NamedTuple):
     verb: str
     resource: str
     dry_run: bool
+    refused: bool
 
     @property
     def writes(self) -> bool:
@@ -34,6 +35,6 @@ def recording(sandbox: Sandbox) -> Iterator[list[Request]]:
             target = entry.get("objectRef", {})
             resource = "/".join(filter(None, (target.get("resource"), target.get("subresource"))))
             user = entry["user"]["username"].rpartition(":")[2]
-            requests.append(
-                Request(user, entry["verb"], resource, "dryRun=" in entry["requestURI"])
-            )
+            dry_run = "dryRun=" in entry["requestURI"]
+            refused = entry["responseStatus"]["code"] >= 400
+            requests.append(Request(user, entry["verb"], resource, dry_run, refused))
