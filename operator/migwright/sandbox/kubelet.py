@@ -76,7 +76,8 @@ class Kubelet:
         body["spec"] = {"taints": [taint.to_json() for taint in self.node.taints]}
         uid = (await self.api.create(NODES, "", body))["metadata"]["uid"]
         owner = {"apiVersion": "v1", "kind": "Node", "name": self.node.name, "uid": uid}
-        lease = {"metadata": {"name": self.node.name, "ownerReferences": [owner]}}
+        # If the node controller once sees a Lease with no time, it takes no later one for newer.
+        lease = {"metadata": {"name": self.node.name, "ownerReferences": [owner]}, **_renewal()}
         with contextlib.suppress(ApiError):  # An earlier node of this name may have left it.
             await self.api.create(LEASES, "kube-node-lease/", lease)
 
@@ -152,8 +153,7 @@ class Kubelet:
             if time.monotonic() >= self._post_at:
                 await self._post_status()
         if time.monotonic() >= self._renew_at:
-            renewal = {"spec": {"renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}}
-            await self.api.patch(LEASES, f"kube-node-lease/{self.node.name}", renewal)
+            await self.api.patch(LEASES, f"kube-node-lease/{self.node.name}", _renewal())
             self._renew_at = time.monotonic() + LEASE_SECONDS
 
     async def _sync_pod(self, pod: Json) -> None:
@@ -295,6 +295,10 @@ class Kubelet:
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": self.port}},
         }
+
+
+def _renewal() -> Json:
+    return {"spec": {"renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}}
 
 
 def _is_workload(running: _Running) -> bool:
