@@ -6,7 +6,7 @@ import pytest
 
 from migwright.api import labels
 from migwright.api.mignode import Stage
-from migwright.kube import watching
+from migwright.kube import objects, watching
 from migwright.kube.client import EVENTS, MIG_LAYOUTS, MIG_NODES, PODS
 from migwright.sandbox.gpu import state
 from migwright.sandbox.gpu.state import Fault
@@ -277,3 +277,17 @@ async def test_a_deletion_that_a_watch_lost_is_found_by_listing_again(world):
 
     assert set(pods.items) & {world.key("goes"), world.key("stays")} == {world.key("stays")}
     assert node.machine.calls == []
+
+
+async def test_a_new_leader_whose_cache_lags_waits_for_the_last_claim(world):
+    first, second = await world.add_nodes(sevens("H200"), sevens("H200"))
+    mirror = watching.Mirror(MIG_NODES, objects.mig_node, lambda *_: None, starts_behind=True)
+    await mirror.resync(world.api)
+    await world.apply(HALVED)
+    await world.until(lambda: first.stage or second.stage, "a claim")
+
+    async def claims_after_catching_up():
+        await mirror.catch_up(world.api, {"metadata": {"annotations": {labels.LEADER: "new"}}})
+        return sum(each.record.change is not None for each in mirror.items.values())
+
+    assert await watching.keeping(world.api, [mirror], claims_after_catching_up) == 1

@@ -137,3 +137,12 @@ async def test_at_rest_nothing_is_written(world):
     await world.apply(HALVED)
     await node.says("Applied")
     assert await world.writes_of_more_passes() == []
+
+
+async def test_a_layout_that_is_invalid_on_one_gpu_touches_none(world):
+    node = await world.add_node(sevens("H200", at5="stays"), gpu("A30"))
+    await world.apply({"instances": {"1g": 4, "3g": 1}})
+    await world.until(lambda: node.reason not in (None, "Planning"), "a verdict")
+
+    assert (node.reason, node.machine.calls) == ("InvalidLayout", [])
+    assert (node.workloads, node.is_unmarked) == ({"stays"}, True)

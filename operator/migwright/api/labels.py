@@ -8,6 +8,7 @@ RETRY = f"{GROUP}/retry"
 PAUSE = f"{GROUP}/paused"
 RELEASED = "released"  # The value of PAUSE that stops even a restore.
 ISOLATION = f"{GROUP}/isolation"
+LEADER = f"{GROUP}/leader"
 UNDO = f"{GROUP}/undo"
 RECONFIGURING_TAINT = f"{GROUP}/reconfiguring"
 

@@ -1,5 +1,6 @@
 """The `migwright` command, which is also `kubectl mig`."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -36,6 +37,8 @@ app.add_typer(processes.app)
 
 
 def main() -> None:
+    # At the default of 700, collecting takes longer than parsing when a large cluster is listed.
+    gc.set_threshold(50_000)
     # Scripts and host units that call nvidia-mig-parted work through a link of that name.
     as_parted = Path(sys.argv[0]).name == "nvidia-mig-parted"
     app(["parted"] * as_parted + sys.argv[1:])

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import structlog
 
+from migwright.api import labels
 from migwright.api.settings import Settings
 from migwright.controller.demand import DemandReconciler
 from migwright.controller.fleet import Fleet, Task
@@ -27,6 +28,9 @@ log = structlog.get_logger(__name__)
 async def run(settings: Settings, address: str) -> None:
     queue = WorkQueue[Task]()
     fleet = Fleet(settings, queue.add)
+    # These are the large lists. A change reads its own node afresh before every step.
+    fleet.nodes.starts_behind = fleet.mig_nodes.starts_behind = fleet.pods.starts_behind = True
+    identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
     metrics = Metrics(fleet)
     clock = functools.partial(datetime.now, UTC)
     async with (
@@ -47,7 +51,8 @@ async def run(settings: Settings, address: str) -> None:
 
         async def serve() -> None:
             # The budget is counted from these, so they must show the last leader's last claim.
-            await fleet.mig_nodes.resync(api)
+            mark = {"metadata": {"annotations": {labels.LEADER: identity}}}
+            await fleet.mig_nodes.catch_up(api, mark)
             metrics.leading = True
             log.info("controller started", nodes=len(fleet.nodes.items))
             await asyncio.gather(
@@ -62,7 +67,7 @@ async def run(settings: Settings, address: str) -> None:
         elector = Elector(
             api,
             key=f"{settings.namespace or 'default'}/migwright",
-            identity=f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}",
+            identity=identity,
             lease_seconds=settings.lease_seconds,
         )
         await watching.run(api, fleet.mirrors, lambda: elector.lead(serve))

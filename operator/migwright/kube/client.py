@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import math
 import os
 import re
@@ -13,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 import aiohttp
+import pydantic_core
 import yaml
 from kubernetes.aio import client, config
 
@@ -21,6 +21,7 @@ from migwright.documents import Json
 
 TIMEOUT_SECONDS = 30
 WATCH_SECONDS = 120
+PAGE_SIZE = 200  # As Python objects, that many MigNodes take some 25 MiB.
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
@@ -87,14 +88,17 @@ class Api:
             raise
 
     async def pages(
-        self, kind: Kind, *, fields: str = "", selector: str = ""
+        self, kind: Kind, *, fields: str = "", selector: str = "", may_lag: bool = False
     ) -> AsyncIterator[Json]:
-        query = {"limit": "500", "fieldSelector": fields, "labelSelector": selector}
+        """A list that may lag comes from the API server's cache, at a tenth of the cost."""
+        query = {"limit": str(PAGE_SIZE), "fieldSelector": fields, "labelSelector": selector}
+        # Version 0 would mean the same, but turns paging off.
+        start = {"resourceVersion": "1", "resourceVersionMatch": "NotOlderThan"} if may_lag else {}
         while True:
-            yield (page := await self.request("GET", kind.path(), query=query))
+            yield (page := await self.request("GET", kind.path(), query=query | start))
             if not (token := page["metadata"].get("continue")):
                 return
-            query["continue"] = token
+            start = {"continue": token}
 
     async def each(
         self, kind: Kind, *, fields: str = "", selector: str = ""
@@ -114,7 +118,7 @@ class Api:
             unfinished = b""
             async for chunk in response.content.iter_any():
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
-                for event in map(json.loads, lines):
+                for event in map(pydantic_core.from_json, lines):
                     if event["type"] == "ERROR":
                         raise ApiError(event["object"]["code"], event["object"]["message"])
                     yield event["type"], event["object"]
@@ -168,7 +172,7 @@ class Api:
         type: str = "application/json",
     ) -> Json:
         async with self._open(method, path, body, query or {}, type) as response:
-            answer: Json = await response.json()
+            answer: Json = await response.json(loads=pydantic_core.from_json)
             return answer
 
     @contextlib.asynccontextmanager

@@ -8,6 +8,7 @@ import sys
 from datetime import UTC, datetime
 
 import durationpy
+import pydantic_core
 
 from migwright.api import labels
 from migwright.api.miglayout import MigLayoutStatus
@@ -46,7 +47,7 @@ class MigNode:
     paused: str | None
     record: MigNodeSpec
     summary: Summary
-    report_text: str | None
+    report_text: bytes | None
     """Kept as JSON, which takes a tenth of the memory."""
 
     @property
@@ -72,9 +73,7 @@ def mig_node(body: Json) -> MigNode:
         paused=metadata.get("annotations", {}).get(labels.PAUSE),
         record=MigNodeSpec.from_stored(body["spec"]),
         summary=Summary.from_stored(status),
-        report_text=json.dumps(status["agent"], separators=(",", ":"))
-        if "agent" in status
-        else None,
+        report_text=pydantic_core.to_json(status["agent"]) if "agent" in status else None,
     )
 
 
@@ -226,7 +225,7 @@ def _shared(mapping: dict[str, str]) -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _report(text: str) -> Report:
+def _report(text: bytes) -> Report:
     try:
         return Report.model_validate_json(text, extra="ignore")
     except ValueError:

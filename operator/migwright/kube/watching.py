@@ -31,12 +31,15 @@ class Mirror(Generic[T]):
     changed: Callable[[str, T | None, T | None], None]
     """Called with the key, the old and the new value, if those differ."""
     fields: str = ""
+    starts_behind: bool = False
+    """Its first list may lag, which the watch then makes up for."""
     items: dict[str, T] = dataclasses.field(default_factory=dict)
     versions: dict[str, int] = dataclasses.field(default_factory=dict)
     position: str | None = None
     """The version from which a watch would miss nothing."""
     heard_at: float | None = None
     _deleted: dict[str, int] = dataclasses.field(default_factory=dict)
+    _moved: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
 
     def put(self, body: Json) -> None:
         """Take an object from a watch, a read or a write, unless a later state is known."""
@@ -62,10 +65,12 @@ class Mirror(Generic[T]):
         else:
             self.drop(key, known)
 
-    async def relist(self, api: Api, fields: str, known: Sequence[str]) -> str:
+    async def relist(
+        self, api: Api, fields: str, known: Sequence[str], *, may_lag: bool = False
+    ) -> str:
         """List a part of the objects, of which we now hold `known`. Return the list's version."""
         unseen = {key: self.versions[key] for key in known}
-        async for page in api.pages(self.kind, fields=fields):
+        async for page in api.pages(self.kind, fields=fields, may_lag=may_lag):
             for body in page["items"]:
                 unseen.pop(key_of(body), None)
                 self.put(body)
@@ -74,7 +79,29 @@ class Mirror(Generic[T]):
         return str(page["metadata"]["resourceVersion"])
 
     async def resync(self, api: Api) -> None:
-        self.position = await self.relist(api, self.fields, list(self.items))
+        may_lag, self.starts_behind = self.starts_behind, False
+        try:
+            self.position = await self.relist(api, self.fields, list(self.items), may_lag=may_lag)
+        except ApiError as error:
+            if not (may_lag and error.status in _EXPIRED):
+                raise
+            await self.resync(api)
+        self._moved.set()
+
+    async def catch_up(self, api: Api, mark: Json) -> None:
+        """Return when all that was written before this call is known.
+
+        A watch keeps the order of writes, so it is enough to see one of our own come back. That
+        is far cheaper than a list. The mark is a patch that changes any one of the objects.
+        """
+        try:
+            written = await api.patch(self.kind, min(self.items), mark)
+        except (ValueError, ApiError):  # There is none, or it has just gone.
+            return await self.resync(api)
+        while int(self.position or 0) < int(written["metadata"]["resourceVersion"]):
+            self._moved.clear()
+            await self._moved.wait()
+        return None
 
     async def follow(self, api: Api) -> None:
         """Stay current for ever."""
@@ -101,6 +128,7 @@ class Mirror(Generic[T]):
                 self.drop(key_of(body), int(body["metadata"]["resourceVersion"]))
             elif event_type != "BOOKMARK":
                 self.put(body)
+            self._moved.set()
         # No answer that is older than a whole watch can still be on its way.
         self._deleted = dict(self._deleted.items() - settled.items())
 
