@@ -42,7 +42,8 @@ def _writes(sandbox: Sandbox) -> Iterator[Figure]:
     sandboxes.join(sandbox, "busy", gpus, labels={"layout": "busy"})
     sandboxes.apply_and_wait(sandbox, mig_layout("busy", {"instances": SEVEN}))
     with audit.recording(sandbox) as requests:
-        sandboxes.apply_and_wait(sandbox, mig_layout("busy", {"instances": WITH_A_2G}))
+        for _ in range(2):  # The second changes nothing, and lets the last writes be logged.
+            sandboxes.apply_and_wait(sandbox, mig_layout("busy", {"instances": WITH_A_2G}))
     writes = sum(each.writes for each in requests)
     yield Figure("API writes for a change that evicts 2 pods", writes, at_most=25 + 2)
     yield Figure(

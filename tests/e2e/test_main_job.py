@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import time
 
 from migwright.sandbox import audit
 from migwright.sandbox.binaries import SandboxError
+from migwright.sandbox.gpu.timing import REALISTIC
 from support import build
 from support.build import gpu, mig_layout, sevens
 from support.cluster import eventually
@@ -194,18 +196,16 @@ def test_neither_process_has_rights_that_it_does_not_need(sandbox):
         assert not can("agent", *action)
 
 
-def test_a_change_stays_within_its_budget_of_writes(cluster):
+def test_realistic_timing_makes_a_change_wait_and_the_audit_log_shows_who_wrote_what(cluster):
     busy = sevens("H200", at0=f"{cluster.namespace}/stays", at5=f"{cluster.namespace}/goes")
-    timing = {"timing": "realistic", "timeScale": 0.05}
-    cluster.join(frugal={"gpus": [busy], **timing})
-    cluster.apply(mig_layout("frugal", {"instances": {"1g": 7}}, selects=on("frugal")))
-    cluster.wait_ready("miglayout/frugal")
+    cluster.join(slow={"gpus": [busy], "timing": "realistic", "timeScale": 0.1})
 
+    began = time.monotonic()
     with audit.recording(cluster.sandbox) as requests:
-        cluster.apply(mig_layout("frugal", HALVED, selects=on("frugal")))
-        cluster.wait_ready("miglayout/frugal")
+        cluster.apply(mig_layout("slow", HALVED, selects=on("slow")))
+        cluster.wait_ready("miglayout/slow")
 
-    # A write that loses a race stores nothing, and how many do is up to the machine's load.
-    stored = [each.resource for each in requests if each.writes and not each.refused]
-    assert stored.count("pods/eviction") == 1
-    assert len(stored) <= 25 + 1
+    assert time.monotonic() - began > 0.1 * (REALISTIC.pod_end + REALISTIC.plugin_start)
+    writes = [each for each in requests if each.writes]
+    assert {w.resource for w in writes if w.user == "migwright-agent"} == {"mignodes/status"}
+    assert "pods/eviction" in {w.resource for w in writes}

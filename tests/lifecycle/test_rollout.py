@@ -270,7 +270,8 @@ async def test_a_deletion_that_a_watch_lost_is_found_by_listing_again(world):
     pods, gone = world.fleet.pods, await world.api.get(PODS, world.key("goes"))
     await world.delete(PODS, world.key("goes"))
     noticed = asyncio.Event()
-    pods.changed, pods.position = (lambda key, old, new: new or noticed.set()), "1"  # Long expired.
+    pods.changed = lambda key, old, new: key == world.key("goes") and not new and noticed.set()
+    pods.position = "1"  # Long expired.
 
     await asyncio.wait_for(watching.keeping(world.api, [pods], noticed.wait), 60)
     pods.put(gone)  # An old answer, delivered late.

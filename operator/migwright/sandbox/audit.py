@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from migwright.sandbox.handle import Sandbox
@@ -13,7 +14,6 @@ class Request(NamedTuple):
     verb: str
     resource: str
     dry_run: bool
-    refused: bool
 
     @property
     def writes(self) -> bool:
@@ -24,17 +24,16 @@ class Request(NamedTuple):
 
 @contextlib.contextmanager
 def recording(sandbox: Sandbox) -> Iterator[list[Request]]:
-    """The list is filled when the block ends."""
+    """Afterwards, the list has the requests made within it. A watch counts when it ends."""
     requests: list[Request] = []
-    with sandbox.audit_log.open() as log:
-        log.read()
-        yield requests
-        # The server may be in the middle of a line at either end.
-        whole = (line for line in log if line.startswith('{"kind"') and line.endswith("\n"))
-        for entry in map(json.loads, whole):
+    began = datetime.now(UTC)
+    yield requests
+    *lines, _unfinished = sandbox.audit_log.read_text().split("\n")
+    for entry in map(json.loads, lines):
+        when = entry["stageTimestamp" if entry["verb"] == "watch" else "requestReceivedTimestamp"]
+        if datetime.fromisoformat(when) >= began:
             target = entry.get("objectRef", {})
             resource = "/".join(filter(None, (target.get("resource"), target.get("subresource"))))
             user = entry["user"]["username"].rpartition(":")[2]
             dry_run = "dryRun=" in entry["requestURI"]
-            refused = entry["responseStatus"]["code"] >= 400
-            requests.append(Request(user, entry["verb"], resource, dry_run, refused))
+            requests.append(Request(user, entry["verb"], resource, dry_run))
