@@ -237,26 +237,7 @@ spec:
                         migEnabled:
                           type: boolean
                         placements:
-                          type: array
-                          items:
-                            required:
-                            - profile
-                            - start
-                            - compute
-                            type: object
-                            description: 'A GPU instance by what outlives it: UUIDs and instance ids may
-                              or may not return.'
-                            properties:
-                              profile:
-                                type: string
-                              start:
-                                minimum: 0
-                                type: integer
-                              compute:
-                                type: array
-                                description: The slices of each of its compute instances, largest first.
-                                items:
-                                  type: integer
+                          type: string
                   after:
                     type: array
                     items:
@@ -271,26 +252,7 @@ spec:
                         migEnabled:
                           type: boolean
                         placements:
-                          type: array
-                          items:
-                            required:
-                            - profile
-                            - start
-                            - compute
-                            type: object
-                            description: 'A GPU instance by what outlives it: UUIDs and instance ids may
-                              or may not return.'
-                            properties:
-                              profile:
-                                type: string
-                              start:
-                                minimum: 0
-                                type: integer
-                              compute:
-                                type: array
-                                description: The slices of each of its compute instances, largest first.
-                                items:
-                                  type: integer
+                          type: string
                   victims:
                     type: array
                     items:
@@ -359,49 +321,9 @@ spec:
                                 migEnabled:
                                   type: boolean
                                 placements:
-                                  type: array
-                                  items:
-                                    required:
-                                    - profile
-                                    - start
-                                    - compute
-                                    type: object
-                                    description: 'A GPU instance by what outlives it: UUIDs and instance
-                                      ids may or may not return.'
-                                    properties:
-                                      profile:
-                                        type: string
-                                      start:
-                                        minimum: 0
-                                        type: integer
-                                      compute:
-                                        type: array
-                                        description: The slices of each of its compute instances, largest
-                                          first.
-                                        items:
-                                          type: integer
+                                  type: string
                             mayDestroy:
-                              type: array
-                              items:
-                                required:
-                                - profile
-                                - start
-                                - compute
-                                type: object
-                                description: 'A GPU instance by what outlives it: UUIDs and instance ids
-                                  may or may not return.'
-                                properties:
-                                  profile:
-                                    type: string
-                                  start:
-                                    minimum: 0
-                                    type: integer
-                                  compute:
-                                    type: array
-                                    description: The slices of each of its compute instances, largest
-                                      first.
-                                    items:
-                                      type: integer
+                              type: string
                       reboot:
                         type: boolean
                       finishedPods:
@@ -449,26 +371,7 @@ spec:
                         migEnabled:
                           type: boolean
                         placements:
-                          type: array
-                          items:
-                            required:
-                            - profile
-                            - start
-                            - compute
-                            type: object
-                            description: 'A GPU instance by what outlives it: UUIDs and instance ids may
-                              or may not return.'
-                            properties:
-                              profile:
-                                type: string
-                              start:
-                                minimum: 0
-                                type: integer
-                              compute:
-                                type: array
-                                description: The slices of each of its compute instances, largest first.
-                                items:
-                                  type: integer
+                          type: string
                   changed:
                     type: boolean
                     description: A change brought it about, which shows that the layout works.
@@ -538,24 +441,7 @@ spec:
                           gpu:
                             type: string
                           placement:
-                            required:
-                            - profile
-                            - start
-                            - compute
-                            type: object
-                            description: 'A GPU instance by what outlives it: UUIDs and instance ids may
-                              or may not return.'
-                            properties:
-                              profile:
-                                type: string
-                              start:
-                                minimum: 0
-                                type: integer
-                              compute:
-                                type: array
-                                description: The slices of each of its compute instances, largest first.
-                                items:
-                                  type: integer
+                            type: string
                     targets:
                       type: array
                       description: Empty once it has ended.
@@ -571,26 +457,7 @@ spec:
                           migEnabled:
                             type: boolean
                           placements:
-                            type: array
-                            items:
-                              required:
-                              - profile
-                              - start
-                              - compute
-                              type: object
-                              description: 'A GPU instance by what outlives it: UUIDs and instance ids
-                                may or may not return.'
-                              properties:
-                                profile:
-                                  type: string
-                                start:
-                                  minimum: 0
-                                  type: integer
-                                compute:
-                                  type: array
-                                  description: The slices of each of its compute instances, largest first.
-                                  items:
-                                    type: integer
+                            type: string
                     failure:
                       type: string
           status:
@@ -780,25 +647,7 @@ spec:
                             type: object
                             properties:
                               placement:
-                                required:
-                                - profile
-                                - start
-                                - compute
-                                type: object
-                                description: 'A GPU instance by what outlives it: UUIDs and instance ids
-                                  may or may not return.'
-                                properties:
-                                  profile:
-                                    type: string
-                                  start:
-                                    minimum: 0
-                                    type: integer
-                                  compute:
-                                    type: array
-                                    description: The slices of each of its compute instances, largest
-                                      first.
-                                    items:
-                                      type: integer
+                                type: string
                               uuids:
                                 type: array
                                 description: Its MIG devices, one for each compute instance.

@@ -14,7 +14,7 @@ import psutil
 from benchmarks.fleet import objects
 from benchmarks.fleet.light_node import LightNode
 from benchmarks.hardware import mig_layout
-from migwright import assets
+from migwright import assets, logs
 from migwright.documents import Json
 from migwright.driver.host import Host
 from migwright.kube import client
@@ -150,6 +150,7 @@ class Cluster:
 
 @contextlib.asynccontextmanager
 async def running() -> AsyncIterator[Cluster]:
+    logs.configure("warning")
     # Each node that is changing has a thread asleep in its driver.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(128))
     programs = await asyncio.to_thread(binaries.ensure)

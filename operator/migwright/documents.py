@@ -1,7 +1,6 @@
 """Users' YAML as checked values, or as an error that names the field."""
 
 import difflib
-import functools
 import hashlib
 import json
 from collections.abc import Hashable, Iterable, Sequence
@@ -62,10 +61,6 @@ class Frozen(pydantic.BaseModel):
 
 
 ModelT = TypeVar("ModelT", bound=pydantic.BaseModel)
-
-# A fleet has the same few tables and placements thousands of times. A field with this keeps one
-# copy of each value, which also compares equal to itself at once.
-SHARED = pydantic.AfterValidator(functools.lru_cache(maxsize=4096)(lambda value: value))
 
 
 def read_limited(stream: BinaryIO) -> bytes:

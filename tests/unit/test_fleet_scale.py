@@ -60,3 +60,17 @@ async def test_the_probe_fails_when_a_watch_cannot_be_kept_up(tmp_path, monkeypa
         client.connect("test", kubeconfig=cli.write(tmp_path / "config", config)) as api,
     ):
         await watching.keeping(api, [mirror], check)
+
+
+async def test_a_list_that_lags_drops_only_what_it_should_have_had():
+    class Lagging:
+        async def pages(self, *_, **__):
+            yield {"metadata": {"resourceVersion": "20"}, "items": []}
+
+    mirror = watching.Mirror(client.PODS, dict, lambda *_: None)
+    for name, version in (("deleted", "10"), ("just-bound", "30")):
+        mirror.put({"metadata": {"name": name, "resourceVersion": version}})
+
+    await mirror.relist(Lagging(), "", list(mirror.items), may_lag=True)
+
+    assert list(mirror.items) == ["just-bound"]

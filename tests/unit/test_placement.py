@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from migwright.hardware import placement
+from migwright.hardware.inventory import GpuState
 from migwright.hardware.names import parse_profile
 from support.build import CATALOGUE
 
@@ -78,3 +79,15 @@ def test_compute_instances_share_as_few_gpu_instances_as_hold_them(devices, inst
     names = {parse_profile(name): count for name, count in devices.items()}
     wanted = placement.pack({(table[n.instance], n.compute): count for n, count in names.items()})
     assert [shape.compute for shape in wanted] == instances
+
+
+@pytest.mark.parametrize("text", ["", "1g.10gb+me@6", "4g.40gb@0/2+1+1 3g.40gb@4", "1g.24gb-me@0/"])
+def test_placements_are_stored_as_text(text):
+    stored = {"uuid": "GPU-0", "migEnabled": True, "placements": text}
+    assert GpuState.from_stored(stored).to_json() == stored
+
+
+@pytest.mark.parametrize("text", ["3g.40gb", "big@0", "1g.10gb@99", "3g.40gb@4/1+"])
+def test_stored_text_that_is_no_placement_is_refused(text):
+    with pytest.raises(ValueError, match="placements"):
+        GpuState.from_stored({"uuid": "GPU-0", "migEnabled": True, "placements": text})

@@ -8,7 +8,7 @@ from migwright.api.conditions import Condition, Phase, Verdict
 from migwright.api.miglayout import Disruption
 from migwright.api.orders import Order, Report
 from migwright.documents import Frozen, digest
-from migwright.hardware.inventory import GpuState, Placement
+from migwright.hardware.inventory import GpuState, StoredPlacement
 from migwright.hardware.strategy import Strategy
 
 _LABELLED_BUDGET = "/labelled"  # No MigLayout can have a slash in its name.
@@ -117,7 +117,7 @@ class Change(Frozen):
 
 class Slot(Frozen):
     gpu: str
-    placement: Placement
+    placement: StoredPlacement
 
 
 class Cut(Frozen):

@@ -6,7 +6,7 @@ import itertools
 import pydantic
 
 from migwright.documents import Frozen, Json
-from migwright.hardware.inventory import Gpu, GpuState, Placement
+from migwright.hardware.inventory import Gpu, GpuState, StoredPlacements
 from migwright.hardware.node_file import MAX_GPUS
 
 PROTOCOL = 1
@@ -14,7 +14,7 @@ PROTOCOL = 1
 
 class GpuOrder(Frozen):
     target: GpuState
-    may_destroy: tuple[Placement, ...] = ()
+    may_destroy: StoredPlacements = ()
 
 
 class Order(Frozen):
@@ -83,11 +83,14 @@ class Report(Frozen):
         return tuple(whole)
 
     def compact(self) -> Json:
-        """Leave out the tables that repeat, which are half of an eight-GPU node's report."""
+        """Leave out the GPUs' defaults and the tables that repeat, which are most of it."""
         data = self.to_json()
+        data["gpus"] = [
+            g.model_dump(mode="json", by_alias=True, exclude_defaults=True) for g in self.gpus
+        ]
         for index, (before, gpu) in enumerate(itertools.pairwise(self.gpus), start=1):
             if (_model(gpu), gpu.profiles) == (_model(before), before.profiles):
-                del data["gpus"][index]["profiles"]
+                data["gpus"][index].pop("profiles", None)
         return data
 
 

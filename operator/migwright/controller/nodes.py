@@ -92,7 +92,11 @@ class NodeReconciler:
         return AT_ONCE
 
     async def _refresh_if_at_stake(self, name: str) -> None:
-        """A cache is good enough to find that there is nothing to do, but not to act on."""
+        """Our cache is good enough to find that there is nothing to do, but not to act on.
+
+        The pods come from the API server's, since an exact list may scan every pod in etcd. That
+        is safe: a list in which the device plugin is gone has every pod that it gave a device.
+        """
         fleet = self.fleet
         mig_node = fleet.mig_nodes.items.get(name)
         if fleet.is_claiming(name) or (mig_node and mig_node.record.change):
@@ -100,7 +104,7 @@ class NodeReconciler:
             await asyncio.gather(
                 fleet.nodes.refresh(self.api, name),
                 fleet.mig_nodes.refresh(self.api, name),
-                fleet.pods.relist(self.api, f"spec.nodeName={name}", known),
+                fleet.pods.relist(self.api, f"spec.nodeName={name}", known, may_lag=True),
             )
             fleet.claim(name, None)
 

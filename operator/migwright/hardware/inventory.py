@@ -1,15 +1,16 @@
 """A node's GPUs as they are now."""
 
+import functools
 import operator
 import re
 from collections import Counter
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
 
 import pydantic
 
-from migwright.documents import SHARED, Frozen
-from migwright.hardware.names import PciId, device_name
+from migwright.documents import Frozen
+from migwright.hardware.names import PciId, device_name, parse_profile
 from migwright.hardware.profiles import MAX_AXIS, Profile, Start, StoredTable
 
 
@@ -32,6 +33,40 @@ class Placement(Frozen):
     def __str__(self) -> str:
         return f"{self.profile} at {self.start}"
 
+    def spelt(self) -> str:
+        """`3g.40gb@4`, or `3g.40gb@4/2+1` if it is split into compute instances."""
+        split = "" if self.is_whole else "/" + "+".join(map(str, self.compute))
+        return f"{self.profile}@{self.start}{split}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_placement(text: str) -> Placement:
+    match = re.fullmatch(r"(\S+)@(\d\d?)(?:/(\d(?:\+\d){0,7})?)?", text)
+    if match is None:
+        raise ValueError(f"{text[:40]!r} is not a placement like 3g.40gb@4")
+    name = parse_profile(match[1])
+    compute = tuple(map(int, (match[3] or "")[::2])) if "/" in text else (name.slices,)
+    return Placement(profile=name.instance, start=int(match[2]), compute=compute)
+
+
+def _as_text(read: Callable[[str], object], write: Callable[[Any], str]) -> Any:
+    """Placements are stored as text, since the API server works on every field of an object."""
+    return (
+        pydantic.BeforeValidator(lambda value: read(value) if isinstance(value, str) else value),
+        pydantic.PlainSerializer(write),
+        pydantic.WithJsonSchema({"type": "string"}),
+    )
+
+
+StoredPlacement = Annotated[Placement, *_as_text(_read_placement, Placement.spelt)]
+StoredPlacements = Annotated[
+    tuple[Placement, ...],
+    *_as_text(
+        lambda text: tuple(map(_read_placement, text.split())),
+        lambda placements: " ".join(map(Placement.spelt, placements)),
+    ),
+]
+
 
 class Process(Frozen):
     """A user of a GPU: a pod's, known by the pod, or the host's, known by pid and name."""
@@ -44,7 +79,7 @@ class Process(Frozen):
 
 
 class Instance(Frozen):
-    placement: Annotated[Placement, SHARED]
+    placement: StoredPlacement
     uuids: tuple[str, ...] = ()
     """Its MIG devices, one for each compute instance."""
     processes: tuple[Process, ...] = ()
@@ -55,7 +90,7 @@ class GpuState(Frozen):
 
     uuid: str
     mig_enabled: bool
-    placements: Annotated[tuple[Placement, ...], SHARED] = ()
+    placements: StoredPlacements = ()
 
 
 class Gpu(Frozen):

@@ -1,10 +1,11 @@
 """One row of a GPU's profile table, and how a name finds its row."""
 
+import functools
 from typing import Annotated
 
 import pydantic
 
-from migwright.documents import SHARED, Frozen
+from migwright.documents import Frozen
 from migwright.hardware.names import ProfileName, parse_profile
 
 MAX_AXIS = 32
@@ -74,7 +75,9 @@ class Profile(Frozen):
 
 
 Table = tuple[Profile, ...]
-StoredTable = Annotated[Table, pydantic.Field(max_length=MAX_PROFILES), SHARED]
+# A fleet has the same few tables thousands of times. One copy is kept, which compares at once.
+_ONE_COPY = pydantic.AfterValidator(functools.lru_cache(maxsize=256)(lambda table: table))
+StoredTable = Annotated[Table, pydantic.Field(max_length=MAX_PROFILES), _ONE_COPY]
 
 
 def whole_gpu(table: Table) -> Profile:

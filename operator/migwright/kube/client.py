@@ -92,8 +92,9 @@ class Api:
     ) -> AsyncIterator[Json]:
         """A list that may lag comes from the API server's cache, at a tenth of the cost."""
         query = {"limit": str(PAGE_SIZE), "fieldSelector": fields, "labelSelector": selector}
-        # Version 0 would mean the same, but turns paging off.
-        start = {"resourceVersion": "1", "resourceVersionMatch": "NotOlderThan"} if may_lag else {}
+        # Version 0 turns paging off, which suits only a list that a selector keeps short.
+        cached = {"resourceVersion": "0" if fields else "1", "resourceVersionMatch": "NotOlderThan"}
+        start = cached if may_lag else {}
         while True:
             yield (page := await self.request("GET", kind.path(), query=query | start))
             if not (token := page["metadata"].get("continue")):

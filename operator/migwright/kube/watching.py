@@ -74,9 +74,11 @@ class Mirror(Generic[T]):
             for body in page["items"]:
                 unseen.pop(key_of(body), None)
                 self.put(body)
+        listed_at = int(page["metadata"]["resourceVersion"])
         for key, version in unseen.items():
-            self.drop(key, version)
-        return str(page["metadata"]["resourceVersion"])
+            if version <= listed_at:  # A list that lags cannot speak for what came after it.
+                self.drop(key, version)
+        return str(listed_at)
 
     async def resync(self, api: Api) -> None:
         may_lag, self.starts_behind = self.starts_behind, False
