@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 
 from migwright.api.conditions import Phase, Verdict
 from migwright.api.miglayout import MigLayoutStatus
+from migwright.controller.queue import WorkQueue
 from migwright.kube import client, probes, watching
 from migwright.layout.files import from_mig_layout
 from migwright.lifecycle.rollup import layout_status
@@ -71,6 +72,21 @@ async def test_a_list_that_lags_drops_only_what_it_should_have_had():
     for name, version in (("deleted", "10"), ("just-bound", "30")):
         mirror.put({"metadata": {"name": name, "resourceVersion": version}})
 
-    await mirror.relist(Lagging(), "", list(mirror.items), may_lag=True)
+    await mirror.relist(Lagging(), "", [*mirror.items, "dropped-meanwhile"], may_lag=True)
 
     assert list(mirror.items) == ["just-bound"]
+
+
+async def test_the_queue_serves_by_rank_then_by_age_and_each_task_once():
+    queue, served = WorkQueue(lambda task: not task.isupper()), []
+    for task in "baBb":
+        queue.add(task)
+
+    async def handle(task):
+        served.append(task)
+
+    serving = asyncio.create_task(queue.serve(handle, lambda _: 0, workers=1))
+    await queue.caught_up()
+    serving.cancel()
+
+    assert served == ["B", "b", "a"]

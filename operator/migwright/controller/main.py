@@ -26,7 +26,12 @@ log = structlog.get_logger(__name__)
 
 
 async def run(settings: Settings, address: str) -> None:
-    queue = WorkQueue[Task]()
+    def rank(task: Task) -> tuple[bool, str]:
+        """Finish before starting. Taking turns would keep a whole wave cordoned until its end."""
+        node = fleet.mig_nodes.items.get(task.name) if task.kind is client.MIG_NODES else None
+        return (False, task.name) if node and node.record.change else (True, "")
+
+    queue = WorkQueue(rank)
     fleet = Fleet(settings, queue.add)
     # These are the large lists. A change reads its own node afresh before every step.
     fleet.nodes.starts_behind = fleet.mig_nodes.starts_behind = fleet.pods.starts_behind = True

@@ -1,8 +1,9 @@
 """A work queue in which a task waits at most once, and never runs beside itself."""
 
 import asyncio
+import itertools
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import structlog
 
@@ -18,8 +19,10 @@ log = structlog.get_logger(__name__)
 
 
 class WorkQueue(Generic[T]):
-    def __init__(self) -> None:
-        self._ready: asyncio.Queue[T] = asyncio.Queue()
+    def __init__(self, rank: Callable[[T], Any]) -> None:
+        """The lowest rank runs first, and of equal ones the one that has waited longest."""
+        self._rank, self._arrivals = rank, itertools.count()
+        self._ready: asyncio.PriorityQueue[tuple[Any, int, T]] = asyncio.PriorityQueue()
         self._waiting: set[T] = set()
         self._running: set[T] = set()
         self._timers: dict[T, asyncio.TimerHandle] = {}
@@ -29,7 +32,7 @@ class WorkQueue(Generic[T]):
         if task not in self._waiting:
             self._waiting.add(task)
             if task not in self._running:
-                self._ready.put_nowait(task)
+                self._make_ready(task)
 
     async def caught_up(self) -> None:
         """Return the first time that no task is ready or running."""
@@ -39,9 +42,12 @@ class WorkQueue(Generic[T]):
         """Run tasks for ever. `rest` gives the least seconds between two runs of a task."""
         await asyncio.gather(*(self._work(handle, rest) for _ in range(workers)))
 
+    def _make_ready(self, task: T) -> None:
+        self._ready.put_nowait((self._rank(task), next(self._arrivals), task))
+
     async def _work(self, handle: Handler[T], rest: Callable[[T], float]) -> None:
         while True:
-            task = await self._ready.get()
+            *_, task = await self._ready.get()
             self._waiting.remove(task)
             self._running.add(task)
             if timer := self._timers.pop(task, None):
@@ -54,7 +60,7 @@ class WorkQueue(Generic[T]):
     def _release(self, task: T, delay: float | None) -> None:
         self._running.remove(task)
         if task in self._waiting:
-            self._ready.put_nowait(task)
+            self._make_ready(task)
         elif delay is not None:
             self._timers[task] = asyncio.get_running_loop().call_later(delay, self.add, task)
 

@@ -68,8 +68,8 @@ class Mirror(Generic[T]):
     async def relist(
         self, api: Api, fields: str, known: Sequence[str], *, may_lag: bool = False
     ) -> str:
-        """List a part of the objects, of which we now hold `known`. Return the list's version."""
-        unseen = {key: self.versions[key] for key in known}
+        """List a part of the objects, of which we held `known`. Return the list's version."""
+        unseen = {key: self.versions[key] for key in known if key in self.versions}
         async for page in api.pages(self.kind, fields=fields, may_lag=may_lag):
             for body in page["items"]:
                 unseen.pop(key_of(body), None)
