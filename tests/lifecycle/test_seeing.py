@@ -10,7 +10,6 @@ from migwright.kube.client import MIG_LAYOUTS, PODS
 from support import build
 from support.build import gpu, sevens
 from support.scenes import HALVED, SMALL, busy_h200
-from support.world import STANDALONE
 
 HAMI = {"hami.io/node-nvidia-register": '[{"id": "x", "mode": "hami-core"}]'}
 MPS = {"nvidia.com/gpu.sharing-strategy": "mps"}
@@ -138,7 +137,7 @@ async def test_doctor_finds_each_fault_and_gives_its_fix(world, kubectl_mig, ask
     await greedy.run_pod(
         "client",
         owner="DaemonSet",
-        labels=STANDALONE["matchLabels"],
+        labels={"name": "nvidia-device-plugin-ds"},
         tolerations=[{"operator": "Exists"}],
     )
     plugless, deserted = await world.add_nodes(gpu("H200"), gpu("H200"))

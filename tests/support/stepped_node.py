@@ -1,0 +1,168 @@
+"""One node of a World: the real agent and driver code over a simulated machine and kubelet."""
+
+import dataclasses
+import itertools
+import subprocess
+
+from migwright.agent.worker import Agent
+from migwright.api import labels
+from migwright.driver.gpus import Driver
+from migwright.driver.host import HostSettings
+from migwright.kube import pod_resources
+from migwright.kube.client import MIG_NODES, NODES, PODS, ApiError
+from migwright.sandbox.host import SimulatedHost
+from migwright.sandbox.kubelet import Kubelet
+from support import build, machines
+from support.machines import Killed
+from support.watched_api import WatchedApi
+
+_retries = itertools.count()
+
+
+@dataclasses.dataclass(frozen=True)
+class _RebootingHost(machines.InProcessHost):
+    reboots: list = dataclasses.field(default_factory=list)
+
+    def run_on_host(self, program, *arguments, **more):
+        if program != "reboot":
+            return super().run_on_host(program, *arguments, **more)
+        self.reboots.append(True)
+        return subprocess.CompletedProcess(program, 0, "", "")
+
+
+class SteppedNode:
+    def __init__(self, world, spec):
+        self.world, self.name = world, spec.name
+        self.host = SimulatedHost(world.folder / spec.name)
+        self.host.install(spec, world.catalogue)
+        self._pods = []
+        self.kubelet = Kubelet(spec, self.host, world.api, lambda: self._pods, None)
+        self.socket = world.folder / f"{spec.name}.sock"
+        self.agent_api = WatchedApi(world.api)
+        self.agent_runs = True
+        self.comes_back = True
+        self.reboot_command = ["reboot"]
+        self._reboots = []
+        self.restart_agent()
+
+    def restart_agent(self):
+        host = _RebootingHost(
+            self.host.root, HostSettings(reboot_command=self.reboot_command), reboots=self._reboots
+        )
+        self.agent = Agent(
+            name=self.name,
+            api=self.agent_api,
+            driver=Driver(host, build.CATALOGUE),
+            kubelet=pod_resources.Kubelet(self.socket),
+            clock=lambda: self.world.now().timestamp(),
+        )
+
+    async def register(self):
+        await self.kubelet.register()
+        ours = {"labels": {labels.APP: "migwright", labels.COMPONENT: "agent"}}
+        agent = build.pod(f"migwright/{self.name}", node=self.name, metadata=ours)
+        await self.world.api.create(PODS, "migwright/", agent)
+
+    async def tick(self):
+        self._pods = [
+            p async for p in self.world.api.each(PODS, fields=f"spec.nodeName={self.name}")
+        ]
+        await self.kubelet.sync()
+        if self.agent_runs:
+            await self.agent.mirror.resync(self.world.api)
+            try:
+                await self.agent.step()
+            except Killed:
+                self.restart_agent()
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+        if self._reboots:
+            self._reboots.clear()
+            await self.kubelet.power_off(by_agent=True)
+            self.agent_runs = False
+            if self.comes_back:
+                await self.boot()
+
+    async def boot(self):
+        await self.kubelet.power_off()
+        await self.kubelet.power_on()
+        self.agent_runs = True
+        self.restart_agent()
+
+    @property
+    def placements(self):
+        return machines.placements(self.host)
+
+    @property
+    def machine(self):
+        return self.host.machine.read()
+
+    @property
+    def workloads(self):
+        """The names of its running workload pods, without the world's prefix."""
+        return {
+            pod["metadata"]["name"].removeprefix(f"{self.world.name}-")
+            for pod in self._pods
+            if pod["metadata"]["namespace"] == "default" and pod["status"]["phase"] == "Running"
+        }
+
+    @property
+    def seen(self):
+        return self.world.fleet.nodes.items[self.name]
+
+    @property
+    def record(self):
+        return self.world.fleet.mig_nodes.items[self.name].record
+
+    @property
+    def stage(self):
+        return self.record.change and self.record.change.stage
+
+    @property
+    def reason(self):
+        verdict = self.world.fleet.verdict(self.name)
+        return verdict and verdict.reason
+
+    @property
+    def message(self):
+        return self.world.fleet.verdict(self.name).message
+
+    @property
+    def is_unmarked(self):
+        """Whether the node carries nothing that a change puts there."""
+        node = self.seen
+        return not (
+            node.cordoned
+            or labels.UNDO in node.annotations
+            or any(labels.PAUSED in value for value in node.labels.values())
+            or any(taint["key"] == labels.RECONFIGURING_TAINT for taint in node.taints)
+        )
+
+    async def says(self, reason):
+        await self.world.until(lambda: self.reason == reason, f"{self.name} to say {reason}")
+
+    async def reaches(self, stage):
+        await self.world.until(lambda: self.stage == stage, f"{self.name} to be {stage}")
+
+    async def patch(self, patch):
+        await self.world.api.patch(NODES, self.name, patch)
+
+    async def label(self, **values):
+        await self.patch({"metadata": {"labels": values}})
+
+    async def retry(self):
+        patch = {"metadata": {"annotations": {labels.RETRY: str(next(_retries))}}}
+        await self.world.api.patch(MIG_NODES, self.name, patch)
+
+    async def run_pod(self, name, resource=None, on="", *, owner="Job", annotations=None, **spec):
+        metadata = {
+            "labels": {"app": f"{self.world.name}-{name}", **spec.pop("labels", {})},
+            "annotations": {"sandbox.migwright.io/devices": on, **(annotations or {})},
+        }
+        requests = {f"nvidia.com/{resource}": 1} if resource else {}
+        key = self.world.key(name)
+        await self.world.create(
+            PODS, build.pod(key, requests, node=self.name, owner=owner, metadata=metadata, **spec)
+        )
+        await self.world.until(lambda: name in self.workloads, f"pod {name}", controller=False)
