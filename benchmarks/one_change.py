@@ -1,4 +1,4 @@
-"""One change of one 8-GPU node, with instant timing: how long it takes, and what it writes."""
+"""One change of one node, with instant timing: how long it takes, and what it writes."""
 
 import statistics
 import time
@@ -38,17 +38,24 @@ def _latency(sandbox: Sandbox) -> Iterator[Figure]:
 
 def _writes(sandbox: Sandbox) -> Iterator[Figure]:
     full = [{"profile": "1g", "start": n, "pods": [f"pod-{n}"]} for n in range(7)]
-    gpus = [{"model": "H200", "instances": full}, *[h200()] * 7]
+    gpus = [{"model": "H200", "instances": full}]  # So the evicted pods can only come back here.
+    sandbox.send("leave", node="idle")
     sandboxes.join(sandbox, "busy", gpus, labels={"layout": "busy"})
-    sandboxes.apply_and_wait(sandbox, mig_layout("busy", {"instances": SEVEN}))
-    with audit.recording(sandbox) as requests:
-        for _ in range(2):  # The second changes nothing, and lets the last writes be logged.
-            sandboxes.apply_and_wait(sandbox, mig_layout("busy", {"instances": WITH_A_2G}))
-    writes = sum(each.writes for each in requests)
-    yield Figure("API writes for a change that evicts 2 pods", writes, at_most=25 + 2)
-    yield Figure(
-        "Evictions tried as dry runs, which store nothing", sum(r.dry_run for r in requests)
-    )
+    writes, dry_runs = [], []
+    for _ in range(ROUNDS):
+        sandboxes.apply_and_wait(sandbox, mig_layout("busy", {"instances": SEVEN}))
+        sandbox.kubectl("wait", "--for=condition=Ready", "pods", "--all", "--timeout=2m")
+        with audit.recording(sandbox) as requests:
+            for _ in range(2):  # The second changes nothing, and lets the last writes be logged.
+                sandboxes.apply_and_wait(sandbox, mig_layout("busy", {"instances": WITH_A_2G}))
+        evictions = sum(r.writes and r.resource == "pods/eviction" for r in requests)
+        assert evictions >= 2
+        writes.append(sum(each.writes for each in requests) - 2)
+        dry_runs.append(sum(each.dry_run for each in requests))
+    what = "API writes for a change, beside its 2 evictions, median"
+    yield Figure(what, statistics.median(writes), at_most=25)
+    yield Figure("The same, most", max(writes))
+    yield Figure("Evictions tried as dry runs, which store nothing", statistics.median(dry_runs))
 
 
 def _seconds(sandbox: Sandbox, layout: Json) -> float:

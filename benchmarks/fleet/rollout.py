@@ -39,8 +39,11 @@ def measure() -> Iterator[Figure]:
     cordons = Cordons()
     seconds, cpu = asyncio.run(_roll_out(cordons))
     budget = NODES * PERCENT // 100
-    waves, alone = 1 + math.ceil((NODES - 1) / budget), cordons.durations[0]
-    what, against = f"Seconds for {NODES:,} nodes", f"{waves} waves of the canary's {alone:.1f} s"
+    waves, alone = 1 + math.ceil((NODES - 1) / budget), min(cordons.durations)
+    what, against = (
+        f"Seconds for {NODES:,} nodes",
+        f"{waves} waves of the fastest node's {alone:.1f} s",
+    )
     yield Figure(what, seconds, waves * alone, against, at_most=1.25 * waves * alone)
     yield Figure("Most nodes cordoned at once", cordons.most, at_most=budget)
     for name, used in cpu.items():

@@ -25,6 +25,7 @@ from migwright.lifecycle.steps import AskTurn, Evict, Hold, Store
 AT_ONCE = 0.0
 _MOMENT = timedelta(seconds=2)
 _WHILE_READING = (Reason.PLANNING, Reason.APPLIED)
+_STILL_IN_LINE = (Reason.PLANNING, Reason.WAITING_FOR_BUDGET)
 _NO_NEWS = (Reason.PLANNING, Reason.UNMANAGED, Reason.WAITING_FOR_BUDGET, Reason.ROLLOUT_HALTED)
 
 log = structlog.get_logger(__name__)
@@ -81,7 +82,7 @@ class NodeReconciler:
                 case AskTurn(cost):
                     turn = fleet.turn(name, cost)
                 case Hold(verdict, wake_at):
-                    if turn is None and verdict.reason != Reason.PLANNING:
+                    if turn is None and verdict.reason not in _STILL_IN_LINE:
                         fleet.note_plan(name, None)
                     if brief := _briefly_until(seen, verdict):
                         wake_at = min(brief, wake_at or brief)
@@ -98,15 +99,15 @@ class NodeReconciler:
         is safe: a list in which the device plugin is gone has every pod that it gave a device.
         """
         fleet = self.fleet
-        mig_node = fleet.mig_nodes.items.get(name)
-        if fleet.is_claiming(name) or (mig_node and mig_node.record.change):
+        if fleet.is_claiming(name):  # A write failed, and may have been stored all the same.
+            await fleet.mig_nodes.refresh(self.api, name)
+            fleet.claim(name, None)
+        if (mig_node := fleet.mig_nodes.items.get(name)) and mig_node.record.change:
             known = [pod.name for pod in fleet.on(name, Pod)]
             await asyncio.gather(
                 fleet.nodes.refresh(self.api, name),
-                fleet.mig_nodes.refresh(self.api, name),
                 fleet.pods.relist(self.api, f"spec.nodeName={name}", known, may_lag=True),
             )
-            fleet.claim(name, None)
 
     async def _create(self, node: Node) -> None:
         owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
@@ -125,6 +126,7 @@ class NodeReconciler:
         mirror.put(
             await self.api.put_field(MIG_NODES, name, "/spec", record.to_json(), version=version)
         )
+        self.fleet.claim(name, None)
 
     async def _evict(self, step: Evict, seen: Observed) -> dict[str, str]:
         answers = await asyncio.gather(

@@ -32,12 +32,14 @@ def step(seen: Observed, report: Report, intent: Intent) -> Step:
     if opening and not harmless:
         message = f"its change evicts, and the next window opens at {opening:%Y-%m-%d %H:%M} UTC."
         return Hold(seen.verdict(Phase.WAITING, Reason.WAITING_FOR_WINDOW, message), opening)
-    if wait := readings.await_reading(seen, report, planning(seen)):
-        return wait
+    # Queueing needs no fresh reading, so a long queue costs none. All else waits for one.
+    reading = readings.await_reading(seen, report, planning(seen))
+    if isinstance(reading, Hold):
+        return reading
     if blocked := obstacle(seen, intent):
-        return blocked
+        return blocked if isinstance(blocked, Evict) else reading or blocked
     if _is_repair(seen) and len(_recent_repairs(seen)) >= MAX_REPAIRS:
-        return _give_way(seen)
+        return reading or _give_way(seen)
 
     # Such a node offers nothing yet, so making it wait would protect nothing.
     exempt = harmless and (intent.restoring or seen.is_new)
@@ -48,7 +50,7 @@ def step(seen: Observed, report: Report, intent: Intent) -> Step:
         if reason := seen.turn.reason:
             phase = Phase.STALLED if reason is Reason.ROLLOUT_HALTED else Phase.WAITING
             return Hold(seen.verdict(phase, reason, seen.turn.message))
-    return _begin(seen, intent, exempt=exempt, gentle=exempt or opening is not None)
+    return reading or _begin(seen, intent, exempt=exempt, gentle=exempt or opening is not None)
 
 
 def cut(seen: Observed, report: Report, intent: Intent) -> Step:
