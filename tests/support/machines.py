@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import io
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -18,6 +17,7 @@ from migwright.driver import nvml
 from migwright.driver.host import DriverError, Host
 from migwright.sandbox.cluster_file import SandboxNode
 from migwright.sandbox.gpu import smi, state
+from migwright.sandbox.gpu.library import Library
 from migwright.sandbox.host import SimulatedHost
 from support.build import CATALOGUE
 
@@ -95,11 +95,11 @@ class InProcessHost(Host):
     def run(self, command, *, stdin="", env=None, **more):
         simulated = SimulatedHost(self.root)
         if "migwright.driver.nvml" in command:
-            with self._as_its_own_process(simulated):
-                output = json.dumps(nvml.serve(command[-2], command[-1], json.loads(stdin)))
+            with self._as_its_own_process():
+                output = json.dumps(nvml.serve(Library, *command[-2:], json.loads(stdin)))
         elif Path(command[0]).name == "nvidia-smi":
             with (
-                self._as_its_own_process(simulated),
+                self._as_its_own_process(),
                 contextlib.redirect_stdout(io.StringIO()) as out,
             ):
                 smi.main(simulated.machine, command[1:])
@@ -109,12 +109,12 @@ class InProcessHost(Host):
         return subprocess.CompletedProcess(command, 0, output, "")
 
     @contextlib.contextmanager
-    def _as_its_own_process(self, simulated):
+    def _as_its_own_process(self):
         def stop(effect):
             raise Killed if effect == "crash" else DriverError("no answer from the driver")
 
-        loader = {"MIGWRIGHT_NVML_LOADER": simulated.environment["MIGWRIGHT_NVML_LOADER"]}
-        with _ONE_PYNVML, mock.patch.dict(os.environ, loader):
+        # This runs in a thread, so it must leave os.environ alone: gRPC reads that from C.
+        with _ONE_PYNVML:
             pynvml._nvmlGetFunctionPointer_cache.clear()
             with mock.patch.object(state, "stop_process", stop):
                 yield

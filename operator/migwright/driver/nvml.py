@@ -222,9 +222,8 @@ def _name(profile: Any) -> str:
     return str(profile.name).removeprefix("MIG ")
 
 
-def serve(library: str, operation: str, arguments: list[Any]) -> Json:
+def serve(load: Callable[[str], Any], library: str, operation: str, arguments: list[Any]) -> Json:
     operations: dict[str, Callable[..., Any]] = {"read": read, "destroy": destroy, "create": create}
-    load = pkgutil.resolve_name(os.environ.get("MIGWRIGHT_NVML_LOADER", "ctypes:CDLL"))
     try:
         pynvml.nvmlLib = load(library)
         pynvml.nvmlInit()
@@ -239,4 +238,5 @@ def serve(library: str, operation: str, arguments: list[Any]) -> Json:
 
 
 if __name__ == "__main__":
-    json.dump(serve(sys.argv[1], sys.argv[2], json.load(sys.stdin)), sys.stdout)
+    loader = pkgutil.resolve_name(os.environ.get("MIGWRIGHT_NVML_LOADER", "ctypes:CDLL"))
+    json.dump(serve(loader, sys.argv[1], sys.argv[2], json.load(sys.stdin)), sys.stdout)
