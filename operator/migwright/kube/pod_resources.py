@@ -56,6 +56,9 @@ MESSAGES = _declare()
 class Kubelet:
     def __init__(self, socket: Path) -> None:
         self._socket = socket
+        # Never released: gRPC would otherwise shut down with its last channel, in whichever
+        # thread collects that, and under the feet of the event loop.
+        grpc.aio.init_grpc_aio()
 
     async def offered(self) -> tuple[Devices, ...]:
         response = await self._call("GetAllocatableResources")

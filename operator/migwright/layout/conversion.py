@@ -14,7 +14,7 @@ from migwright.layout.rules import Layout, Rule
 def object_name(config: str) -> str:
     """A label value may have capitals and underscores, but an object's name may not."""
     parts = (re.sub("[^a-z0-9]+", "-", part).strip("-") for part in config.lower().split("."))
-    return ".".join(filter(None, parts))
+    return ".".join(filter(None, parts)) or "layout"
 
 
 def to_mig_layout(name: str, layout: Layout) -> Json:
