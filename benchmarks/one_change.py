@@ -37,25 +37,37 @@ def _latency(sandbox: Sandbox) -> Iterator[Figure]:
 
 
 def _writes(sandbox: Sandbox) -> Iterator[Figure]:
-    full = [{"profile": "1g", "start": n, "pods": [f"pod-{n}"]} for n in range(7)]
-    gpus = [{"model": "H200", "instances": full}]  # So the evicted pods can only come back here.
     sandbox.send("leave", node="idle")
-    sandboxes.join(sandbox, "busy", gpus, labels={"layout": "busy"})
-    writes, dry_runs = [], []
-    for _ in range(ROUNDS):
-        sandboxes.apply_and_wait(sandbox, mig_layout("busy", {"instances": SEVEN}))
-        sandbox.kubectl("wait", "--for=condition=Ready", "pods", "--all", "--timeout=2m")
-        with audit.recording(sandbox) as requests:
-            for _ in range(2):  # The second changes nothing, and lets the last writes be logged.
-                sandboxes.apply_and_wait(sandbox, mig_layout("busy", {"instances": WITH_A_2G}))
-        evictions = sum(r.writes and r.resource == "pods/eviction" for r in requests)
-        assert evictions >= 2
-        writes.append(sum(each.writes for each in requests) - 2)
-        dry_runs.append(sum(each.dry_run for each in requests))
+    crowded = _requests_for_a_change(sandbox, "crowded")
+    spare = {"model": "H200", "instances": [{"profile": "1g", "start": n} for n in range(7)]}
+    sandboxes.join(sandbox, "spare", [spare] * 8)
+    changes = [_requests_for_a_change(sandbox, f"busy-{number}") for number in range(ROUNDS)]
+    writes = [_beside_evictions(requests) for requests in changes]
+    dry_runs = [sum(each.dry_run for each in requests) for requests in changes]
     what = "API writes for a change, beside its 2 evictions, median"
     yield Figure(what, statistics.median(writes), at_most=25)
     yield Figure("The same, most", max(writes))
+    yield Figure(
+        "The same, with a Warning for each pod that fits nowhere", _beside_evictions(crowded)
+    )
     yield Figure("Evictions tried as dry runs, which store nothing", statistics.median(dry_runs))
+
+
+def _requests_for_a_change(sandbox: Sandbox, name: str) -> list[audit.Request]:
+    """A new node that is full of 1g pods makes room for a 2g."""
+    full = [{"profile": "1g", "start": n, "pods": [f"{name}-{n}"]} for n in range(7)]
+    sandboxes.join(sandbox, name, [{"model": "H200", "instances": full}], labels={"layout": name})
+    for _ in range(2):  # The second changes nothing, and lets the last writes be logged.
+        sandboxes.apply_and_wait(sandbox, mig_layout(name, {"instances": SEVEN}))
+    with audit.recording(sandbox) as requests:
+        for _ in range(2):
+            sandboxes.apply_and_wait(sandbox, mig_layout(name, {"instances": WITH_A_2G}))
+    return requests
+
+
+def _beside_evictions(requests: list[audit.Request]) -> int:
+    assert sum(each.writes and each.resource == "pods/eviction" for each in requests) >= 2
+    return sum(each.writes for each in requests) - 2
 
 
 def _seconds(sandbox: Sandbox, layout: Json) -> float:
