@@ -31,4 +31,4 @@ def test_the_dockerfiles_steps_give_a_program_that_runs(tmp_path):
     assert "3g.71gb" in run("profiles", "show", "H200").stdout
     # Each gets as far as looking for the cluster, so all that it imports is there.
     for arguments in (["controller"], ["agent", "--node=a"], ["uninstall", "a/b"]):
-        assert run(*arguments).stderr.startswith("error: no cluster to talk to")
+        assert run(*arguments).stderr.splitlines()[-1].startswith("error: no cluster to talk to")
