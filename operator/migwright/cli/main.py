@@ -1,5 +1,6 @@
 """The `migwright` command, which is also `kubectl mig`."""
 
+import atexit
 import gc
 import sys
 from pathlib import Path
@@ -39,6 +40,7 @@ app.add_typer(processes.app)
 def main() -> None:
     # At the default of 700, collecting takes longer than parsing when a large cluster is listed.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # Spares a last collection, which is a tenth of a command's time.
     # Scripts and host units that call nvidia-mig-parted work through a link of that name.
     as_parted = Path(sys.argv[0]).name == "nvidia-mig-parted"
     app(["parted"] * as_parted + sys.argv[1:])
