@@ -37,7 +37,6 @@ class Frozen(pydantic.BaseModel):
         extra="forbid",
         alias_generator=to_camel,
         validate_by_name=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 

@@ -1,11 +1,16 @@
 """Generates crds/ from the schemas: `make crds`."""
 
+import ast
+import inspect
+import itertools
 import json
 import sys
 from pathlib import Path
 
 import pydantic
 import yaml
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import ModelSchema
 
 from migwright.api import labels
 from migwright.api.miglayout import (
@@ -16,7 +21,7 @@ from migwright.api.miglayout import (
     MigLayoutStatus,
 )
 from migwright.api.mignode import MigNodeSpec, MigNodeStatus
-from migwright.documents import Json
+from migwright.documents import Frozen, Json
 from migwright.hardware.names import PROFILE_PATTERN
 
 # Deleting a CRD deletes its objects, and with the MigNodes would go what to undo and restore.
@@ -115,9 +120,24 @@ def _column(name: str, path: str, **more: object) -> Json:
     return {"name": name, "jsonPath": path, "type": "string", **more}
 
 
+class _Described(GenerateJsonSchema):
+    """Describes each field by its docstring. `use_attribute_docstrings` would slow every start."""
+
+    def model_schema(self, schema: ModelSchema) -> Json:
+        described, model = super().model_schema(schema), schema["cls"]
+        for base in reversed(model.__mro__[: model.__mro__.index(Frozen)]):
+            (definition,) = ast.parse(inspect.getsource(base)).body
+            for pair in itertools.pairwise(ast.iter_child_nodes(definition)):
+                match pair:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        field = described["properties"][model.model_fields[name].alias]
+                        field["description"] = inspect.cleandoc(text)
+        return described
+
+
 def _schema(model: type[pydantic.BaseModel], *, defaults: bool = False) -> Json:
     """Reduce pydantic's JSON Schema to the structural schema that Kubernetes takes."""
-    root = model.model_json_schema()
+    root = model.model_json_schema(schema_generator=_Described)
 
     def convert(node: Json) -> Json:
         if choices := node.get("anyOf"):
