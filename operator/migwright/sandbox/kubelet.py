@@ -241,6 +241,7 @@ class Kubelet:
                 "startTime": running.pod["metadata"]["creationTimestamp"],
             }
             restarts = max(0, running.starts - 1)
+            running.posted = None  # A write whose answer is lost may still have been stored.
             await self._post_pod(running.pod, status, ready=running.up, restarts=restarts)
             running.posted = running.up
 
@@ -282,7 +283,7 @@ class Kubelet:
         await self.api.patch(PODS, key_of(pod), patch, "status", type=STRATEGIC)
 
     async def _post_status(self) -> None:
-        status = self._status()
+        status, self._posted = self._status(), None
         await self.api.patch(NODES, self.node.name, {"status": status}, "status", type=STRATEGIC)
         self._posted, self._post_at = status, None
 

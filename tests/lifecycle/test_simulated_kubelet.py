@@ -1,0 +1,41 @@
+import asyncio
+
+import pytest
+
+from migwright.kube.client import PODS, ApiError
+from support.build import gpu
+from support.watched_api import WatchedApi
+
+
+async def test_a_restarted_pod_gets_ready_although_an_answer_was_lost(world):
+    node = await world.add_node(gpu("H200"))
+    kubelet = node.kubelet
+    kubelet.api = WatchedApi(world.api)
+    kubelet.start_container = lambda _: asyncio.create_subprocess_exec("sleep", "60")
+    kubelet.finish_setting_up()
+    container = {"name": "controller", "image": "any", "command": ["migwright", "controller"]}
+    await node.run_pod("ours", containers=[container])
+
+    async def is_ready():
+        pod = await world.api.get(PODS, world.key("ours"))
+        return pod["status"]["containerStatuses"][0]["ready"]
+
+    def lose_the_answer(path, _):
+        if path == PODS.path(world.key("ours"), "status"):
+            kubelet.api = world.api
+            raise ApiError(0, "Server disconnected")
+
+    kubelet.api.on_write = lose_the_answer
+    await kubelet.kill("controller")
+    with pytest.raises(ApiError):
+        await kubelet.sync()
+    assert not await is_ready()
+    # As after an outage, the restart is due before the kubelet can write again.
+    kubelet._running[
+        (await world.api.get(PODS, world.key("ours")))["metadata"]["uid"]
+    ].not_before = 0
+
+    await kubelet.sync()
+
+    assert await is_ready()
+    await kubelet.kill("controller")
