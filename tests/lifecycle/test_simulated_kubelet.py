@@ -39,3 +39,13 @@ async def test_a_restarted_pod_gets_ready_although_an_answer_was_lost(world):
 
     assert await is_ready()
     await kubelet.kill("controller")
+
+
+async def test_a_node_boots_although_one_of_its_pods_has_just_gone(world):
+    node = await world.add_node(gpu("H200", pods=["gone"]))
+    await world.delete(PODS, world.key("gone"))
+
+    await node.boot()
+
+    await world.until(lambda: "device plugin" in node.machine.clients, "the plugin")
+    assert (node.machine.boots, node.workloads) == (1, set())

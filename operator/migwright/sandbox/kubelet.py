@@ -121,8 +121,7 @@ class Kubelet:
             self.host.boot()
             self._powered = True
             await self._post_status()
-            for pod in [pod for pod in self.pods() if gpu_requests(pod["spec"])]:
-                await self._sync_pod(pod)
+            await self._sync_pods([pod for pod in self.pods() if gpu_requests(pod["spec"])])
         self.wake.set()
 
     async def kill(self, component: str) -> bool:
@@ -142,12 +141,7 @@ class Kubelet:
             self.devices.forget(uid)
             self._ended.discard(uid)
         self._known = set(pods)
-        for pod in pods.values():
-            try:
-                await self._sync_pod(pod)
-            except ApiError as error:
-                if error.status not in (404, 409, 422):  # It was deleted or replaced meanwhile.
-                    raise
+        await self._sync_pods(pods.values())
         if self._status() != self._posted:
             self._post_at = self._post_at or time.monotonic() + self.node.status_lag
             if time.monotonic() >= self._post_at:
@@ -155,6 +149,14 @@ class Kubelet:
         if time.monotonic() >= self._renew_at:
             await self.api.patch(LEASES, f"kube-node-lease/{self.node.name}", _renewal())
             self._renew_at = time.monotonic() + LEASE_SECONDS
+
+    async def _sync_pods(self, pods: Iterable[Json]) -> None:
+        for pod in pods:
+            try:
+                await self._sync_pod(pod)
+            except ApiError as error:
+                if error.status not in (404, 409, 422):  # It was deleted or replaced meanwhile.
+                    raise
 
     async def _sync_pod(self, pod: Json) -> None:
         metadata = pod["metadata"]
