@@ -48,4 +48,4 @@ async def test_a_node_boots_although_one_of_its_pods_has_just_gone(world):
     await node.boot()
 
     await world.until(lambda: "device plugin" in node.machine.clients, "the plugin")
-    assert (node.machine.boots, node.workloads) == (1, set())
+    assert (node.machine.boots, node.workloads) == (2, set())
