@@ -39,17 +39,15 @@ def _latency(sandbox: Sandbox) -> Iterator[Figure]:
 def _writes(sandbox: Sandbox) -> Iterator[Figure]:
     sandbox.send("leave", node="idle")
     crowded = _requests_for_a_change(sandbox, "crowded")
-    spare = {"model": "H200", "instances": [{"profile": "1g", "start": n} for n in range(7)]}
-    sandboxes.join(sandbox, "spare", [spare] * 8)
+    sandboxes.join(sandbox, "spare", [h200()] * 8)
     changes = [_requests_for_a_change(sandbox, f"busy-{number}") for number in range(ROUNDS)]
     writes = [_beside_evictions(requests) for requests in changes]
     dry_runs = [sum(each.dry_run for each in requests) for requests in changes]
     what = "API writes for a change, beside its 2 evictions, median"
     yield Figure(what, statistics.median(writes), at_most=25)
     yield Figure("The same, most", max(writes))
-    yield Figure(
-        "The same, with a Warning for each pod that fits nowhere", _beside_evictions(crowded)
-    )
+    what = "The same, with a Warning for each pod that fits nowhere"
+    yield Figure(what, _beside_evictions(crowded), at_most=25)
     yield Figure("Evictions tried as dry runs, which store nothing", statistics.median(dry_runs))
 
 
