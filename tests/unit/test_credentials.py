@@ -1,11 +1,13 @@
 """The client renews its token, and reaches the server as kubectl would."""
 
+import os
 import sys
 
 import pytest
 from aiohttp import test_utils, web
 
 from migwright.kube import client
+from migwright.kube.kubeconfig import Kubeconfig, is_in_no_proxy_range
 from support import cli
 
 PLUGIN = """
@@ -94,4 +96,47 @@ async def test_a_server_in_a_range_of_no_proxy_is_reached_directly(server, tmp_p
 def test_ranges_in_no_proxy(monkeypatch, no_proxy, url, expected):
     monkeypatch.delenv("no_proxy")
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    assert client.is_in_no_proxy_range(url) is expected
+    assert is_in_no_proxy_range(url) is expected
+
+
+def write_context(folder, name, current):
+    """A kubeconfig whose cluster, user, context and namespace all have this name."""
+    context = {"cluster": name, "user": name, "namespace": name}
+    config = {
+        "current-context": current,
+        "contexts": [{"name": name, "context": context}],
+        "clusters": [{"name": name, "cluster": {"server": f"https://{name}.invalid"}}],
+        "users": [{"name": name, "user": {"token": name}}],
+    }
+    return cli.write(folder / name, config)
+
+
+@pytest.mark.parametrize(
+    ("currents", "context", "expected"),
+    [
+        pytest.param(("staging", "production"), None, "staging", id="the-first-file-decides"),
+        pytest.param(("staging", ""), None, "staging", id="a-later-file-unsets-nothing"),
+        pytest.param(("", "production"), None, "production", id="the-first-that-has-one"),
+        pytest.param(("", ""), "production", "production", id="a-flag-needs-no-current-one"),
+    ],
+)
+async def test_several_files_give_the_context_that_kubectl_uses(
+    tmp_path, monkeypatch, currents, context, expected
+):
+    (tmp_path / "empty").touch()
+    files = [tmp_path / "missing", tmp_path / "empty"]
+    files += map(write_context, [tmp_path] * 2, ("staging", "production"), currents)
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, files)))
+
+    source = Kubeconfig(None, context)
+
+    assert source.namespace() == expected
+    assert (await source.load()).host == f"https://{expected}.invalid"
+
+
+@pytest.mark.parametrize("content", [b"", b"a: [", b"- a", b"\xff\x00", b"contexts: 1"])
+def test_a_broken_kubeconfig_is_reported_in_one_line(tmp_path, content):
+    (tmp_path / "config").write_bytes(content)
+    result = cli.run("history", "pod/any", "--kubeconfig", tmp_path / "config")
+    (line,) = result.stderr.splitlines()
+    assert (result.exit_code, line.startswith("error: no cluster to talk to: ")) == (1, True)

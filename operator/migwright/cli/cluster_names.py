@@ -23,6 +23,7 @@ def _names(context: typer.Context, incomplete: str, prefixes: dict[str, str]) ->
     import asyncio
 
     from migwright.kube import client
+    from migwright.kube.kubeconfig import Kubeconfig
 
     kubeconfig, name = context.params.get("kubeconfig"), context.params.get("context")
 
@@ -32,9 +33,7 @@ def _names(context: typer.Context, incomplete: str, prefixes: dict[str, str]) ->
             asyncio.timeout(3),
             client.connect("kubectl-mig", kubeconfig=kubeconfig, context=name) as api,
         ):
-            namespace = context.params.get("namespace") or client.current_namespace(
-                kubeconfig, name
-            )
+            namespace = context.params.get("namespace") or Kubeconfig(kubeconfig, name).namespace()
             for kind in (client.MIG_NODES, client.MIG_LAYOUTS, client.PODS):
                 if (prefix := prefixes.get(kind.plural)) is not None:
                     page = await api.request(

@@ -3,25 +3,22 @@
 import asyncio
 import contextlib
 import dataclasses
-import ipaddress
 import logging
 import math
-import os
 import re
 import time
-import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import aiohttp
-import yaml
-from kubernetes.aio import client, config
+from kubernetes.aio import client
 
 from migwright.api import labels
 from migwright.documents.models import Json
 from migwright.kube import decoding
+from migwright.kube.kubeconfig import Kubeconfig, KubeconfigError, is_in_no_proxy_range
 
 TIMEOUT_SECONDS = 30
 WATCH_SECONDS = 120
@@ -57,8 +54,10 @@ NODES = Kind("", "v1", "nodes")
 PODS = Kind("", "v1", "pods")
 EVENTS = Kind("", "v1", "events")
 CONFIG_MAPS = Kind("", "v1", "configmaps")
+NAMESPACES = Kind("", "v1", "namespaces")
 SERVICE_ACCOUNTS = Kind("", "v1", "serviceaccounts")
 DEPLOYMENTS = Kind("apps", "v1", "deployments")
+REPLICA_SETS = Kind("apps", "v1", "replicasets")
 DAEMON_SETS = Kind("apps", "v1", "daemonsets")
 LEASES = Kind("coordination.k8s.io", "v1", "leases")
 DISRUPTION_BUDGETS = Kind("policy", "v1", "poddisruptionbudgets")
@@ -73,7 +72,7 @@ def key_of(body: Json) -> str:
 
 
 def escaped(value: str) -> str:
-    """As a value in a field selector."""
+    """Escape a value for use in a field selector."""
     return re.sub(r"[\\,=]", r"\\\g<0>", value)
 
 
@@ -95,7 +94,7 @@ class Api:
         """`configure` loads the credentials afresh."""
         self.connection, self._manager, self._configure = connection, manager, configure
         self.writes_until = math.inf
-        """A leader's term, by the monotonic clock. A process that was frozen must not act late."""
+        """When a leader's term ends, by the monotonic clock. After that, writes are refused."""
 
     @property
     def server(self) -> str:
@@ -110,7 +109,7 @@ class Api:
     def new_session(
         self, middleware: aiohttp.ClientMiddlewareType, **options: Any
     ) -> aiohttp.ClientSession:
-        """A session for kopf, with our way to the server and our latest token.
+        """A session for kopf, with our TLS and proxy settings and our latest token.
 
         It renews a refused token by itself. kopf would close the session to log in again, and
         that ends the process if another watch is just connecting.
@@ -155,33 +154,22 @@ class Api:
                 return None
             raise
 
-    async def pages(
+    def pages(
         self, kind: Kind, *, fields: str = "", selector: str = "", may_lag: bool = False
     ) -> AsyncIterator[Json]:
-        query = {"limit": str(PAGE_SIZE), "fieldSelector": fields, "labelSelector": selector}
         # Version 0 turns paging off, which suits only a list that a selector keeps short.
         cached = FROM_CACHE | {"resourceVersion": "0"} if fields else FROM_CACHE
-        start = cached if may_lag else {}
-        while True:
-            yield (page := await self.request("GET", kind.path(), query=query | start))
-            if not (token := page["metadata"].get("continue")):
-                return
-            start = {"continue": token}
+        selectors = {"fieldSelector": fields, "labelSelector": selector}
+        return self._pages(kind, selectors, cached if may_lag else {})
 
     async def versions(self, kind: Kind, fields: str, since: str) -> tuple[dict[str, int], int]:
         """The version of each object and of the list, which is the latest unless `since` is set."""
-        query = {"limit": str(PAGE_SIZE), "fieldSelector": fields}
         start = FROM_CACHE | {"resourceVersion": since} if since else {}
         found = {}
-        while True:
-            page = await self.request(
-                "GET", kind.path(), query=query | start, accept=_METADATA_ONLY
-            )
+        async for page in self._pages(kind, {"fieldSelector": fields}, start, _METADATA_ONLY):
             for item in page["items"] or ():
                 found[key_of(item)] = int(item["metadata"]["resourceVersion"])
-            if not (token := page["metadata"].get("continue")):
-                return found, int(page["metadata"]["resourceVersion"])
-            start = {"continue": token}
+        return found, int(page["metadata"]["resourceVersion"])
 
     async def each(
         self, kind: Kind, *, fields: str = "", selector: str = ""
@@ -265,6 +253,17 @@ class Api:
             answer: Json = await response.json(loads=decoding.loads)
             return answer
 
+    async def _pages(
+        self, kind: Kind, selectors: dict[str, str], start: dict[str, str], accept: str = _JSON
+    ) -> AsyncIterator[Json]:
+        """`start` has the parameters that only the request for the first page carries."""
+        while True:
+            query = {"limit": str(PAGE_SIZE)} | selectors | start
+            yield (page := await self.request("GET", kind.path(), query=query, accept=accept))
+            if not (token := page["metadata"].get("continue")):
+                return
+            start = {"continue": token}
+
     @contextlib.asynccontextmanager
     async def _open(
         self,
@@ -297,7 +296,7 @@ class Api:
                 response = await send()
             async with response:
                 if response.status >= 400:
-                    # What is not JSON is a proxy's page, or the path of a CRD that is not there.
+                    # A proxy does not answer in JSON, nor does the path of a missing CRD.
                     is_json = response.content_type == _JSON
                     said = (await response.json()).get("message") if is_json else None
                     raise ApiError(response.status, said or f"{path}: {response.reason}")
@@ -318,7 +317,7 @@ class Api:
         if time.monotonic() >= self.writes_until:
             raise ApiError(0, "no longer the leader")
         query = {"fieldManager": self._manager, "fieldValidation": "Strict"}
-        query["dryRun"] = "All" * dry_run
+        query["dryRun"] = "All" if dry_run else ""
         return await self.request(method, path, body, query=query, type=type)
 
 
@@ -326,48 +325,15 @@ class Api:
 async def connect(
     manager: str, *, kubeconfig: Path | None = None, context: str | None = None
 ) -> AsyncIterator[Api]:
-    """Connect as kubectl would. A kubeconfig that someone named outranks the pod's own token."""
-    named = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
+    """Connect as kubectl would. `manager` is our name in the API server's records."""
+    source = Kubeconfig(kubeconfig, context)
 
     async def configure() -> client.Configuration:
-        nonlocal context
-        configuration = client.Configuration()
         try:
-            if named or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
-                loader = await config.load_kube_config(
-                    named, context, configuration, persist_config=False
-                )
-                context = loader.current_context["name"]  # Stay there if the user switches.
-            else:
-                config.load_incluster_config(configuration)
-        except (config.ConfigException, OSError, yaml.YAMLError) as error:
+            return await source.load()
+        except KubeconfigError as error:
             raise ApiError(0, f"no cluster to talk to: {error}") from None
-        return configuration
 
-    configuration = await configure()
-    if configuration.host == client.Configuration().host:
-        raise ApiError(0, "no cluster to talk to: set KUBECONFIG, or pass --kubeconfig")
-    if is_in_no_proxy_range(configuration.host):
-        configuration.client_session_kwargs = {"trust_env": False}
-    async with client.ApiClient(configuration) as connection:
+    async with client.ApiClient(await configure()) as connection:
         connection.user_agent = manager
         yield Api(connection, manager, configure)
-
-
-def is_in_no_proxy_range(server: str) -> bool:
-    """kubectl understands CIDR entries in NO_PROXY. aiohttp understands only the other kinds."""
-    for entry in urllib.request.getproxies_environment().get("no", "").split(","):
-        with contextlib.suppress(ValueError):
-            network = ipaddress.ip_network(entry.strip(), strict=False)
-            if ipaddress.ip_address(urlsplit(server).hostname or "") in network:
-                return True
-    return False
-
-
-def current_namespace(kubeconfig: Path | None, context: str | None) -> str:
-    with contextlib.suppress(config.ConfigException):  # In a pod, there is no kubeconfig.
-        named = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
-        contexts, current = config.list_kube_config_contexts(named)
-        chosen = next((each for each in contexts if each["name"] == context), current)
-        return str(chosen["context"].get("namespace") or "default")
-    return "default"

@@ -44,7 +44,9 @@ def command(
     """
     from migwright.cli import live
     from migwright.cli.views import history
-    from migwright.kube.client import current_namespace
+    from migwright.kube.kubeconfig import Kubeconfig
 
-    query = history.parse(subject, since, namespace, lambda: current_namespace(kubeconfig, context))
+    query = history.parse(
+        subject, since, namespace, lambda: Kubeconfig(kubeconfig, context).namespace()
+    )
     live.run(kubeconfig, context, lambda api: history.show(api, query, output))

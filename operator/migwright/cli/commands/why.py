@@ -33,9 +33,9 @@ def command(
     """
     from migwright.cli import live
     from migwright.cli.views.why import show
-    from migwright.kube.client import current_namespace
+    from migwright.kube.kubeconfig import Kubeconfig
 
     def pod_namespace() -> str:
-        return namespace or current_namespace(kubeconfig, context)
+        return namespace or Kubeconfig(kubeconfig, context).namespace()
 
     live.run(kubeconfig, context, lambda api: show(api, subject, pod_namespace(), output))
