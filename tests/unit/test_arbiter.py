@@ -9,8 +9,10 @@ from migwright.arbiter.arbiter import Arbiter
 from migwright.arbiter.choice import choose
 from migwright.arbiter.ledger import Cost, Ledger, Standing
 from migwright.change.steps import Store
+from migwright.devices import neighbours
 from migwright.policies.demand.index import DemandIndex
 from migwright.policies.policy import Place
+from migwright.view.objects import Node
 from support.build import gpu, sevens
 from support.scenes import HALVED
 from support.snapshots import NOW, Snapshot, told
@@ -76,6 +78,12 @@ def test_a_node_that_ends_wakes_only_the_next_in_line():
     assert ledger.put("c", done) == {"b"}
 
 
+def test_a_node_that_gets_stuck_wakes_another_rollout_that_waited_for_its_place():
+    ledger = ledger_of("waits changing-elsewhere", cap=1)
+    stuck = Standing(limits=Rollout(), planned=True, **STANDINGS["failed-elsewhere"])
+    assert ledger.put("b", stuck) == {"a"}
+
+
 def test_a_reserved_place_expires():
     ledger = Ledger(None)
     ledger.put("a", Standing(places=(Place("cuts", expires=NOW),)))
@@ -122,6 +130,11 @@ def outcomes(cards, spec, **settings):
 )
 def test_what_each_node_comes_to(cards, spec, expected):
     assert outcomes(cards, spec) == expected
+
+
+def test_a_neighbours_annotation_that_cannot_be_parsed_stops_no_decision():
+    register = {"hami.io/node-nvidia-register": "[" * 100_000}
+    assert "mig" not in neighbours.hami_modes(Node(name="a", annotations=register))
 
 
 def test_observing_begins_nothing():

@@ -3,7 +3,7 @@
 import dataclasses
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,6 +11,9 @@ from migwright.api.conditions import Reason
 from migwright.api.miglayout import Rollout
 from migwright.policies.policy import Place
 from migwright.text import some_of
+
+_Key = tuple[str, str | None]
+"""A fact about nodes, such as "waiting", and the rollout or the budget in which it holds."""
 
 
 class Cost(NamedTuple):
@@ -50,7 +53,7 @@ class Ledger:
     def __init__(self, cap: int | None) -> None:
         self._cap = cap
         self.standings: dict[str, Standing] = {}
-        self._index: defaultdict[Hashable, set[str]] = defaultdict(set)
+        self._index: defaultdict[_Key, set[str]] = defaultdict(set)
 
     def put(self, name: str, standing: Standing | None) -> set[str]:
         """Record a standing, and return the waiting nodes for which that may be news."""
@@ -67,10 +70,12 @@ class Ledger:
         self.standings[name] = new
         if standing is None:
             del self.standings[name]
-        if old.failed != new.failed:
-            return self._nodes("waiting", old.rollout) | self._nodes("waiting", new.rollout)
-        rollouts = [key[1] for key in self._index if isinstance(key, tuple) and key[0] == "waiting"]
-        return {node for rollout in rollouts for node in self._next_in_line(rollout)} - {name}
+        # Rollouts can share a budget or the cap, so a place that is freed may go to any of them.
+        rollouts = [rollout for fact, rollout in self._index if fact == "waiting"]
+        woken = {node for rollout in rollouts for node in self._next_in_line(rollout)}
+        if old.failed != new.failed:  # Its rollout halts or goes on, which every node must show.
+            woken |= self._nodes("waiting", old.rollout) | self._nodes("waiting", new.rollout)
+        return woken - {name}
 
     def refusal(self, name: str) -> Refusal | None:
         """Why a waiting node may not begin now, if it may not."""
@@ -106,11 +111,11 @@ class Ledger:
             free = min(free, 1 - len(self._nodes("changing", rollout)))
         return heapq.nsmallest(free, waiting, key=lambda node: (self.standings[node].cost, node))
 
-    def _nodes(self, what: str, of: str | None) -> set[str]:
-        return self._index.get((what, of), set())
+    def _nodes(self, fact: str, within: str | None) -> set[str]:
+        return self._index.get((fact, within), set())
 
 
-def _keys(standing: Standing) -> Iterator[Hashable]:
+def _keys(standing: Standing) -> Iterator[_Key]:
     for place in standing.places:
         yield "placed", place.budget
         if place.rollout is not None:

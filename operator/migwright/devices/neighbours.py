@@ -58,7 +58,7 @@ def _sharing_modes(register: str) -> set[str]:
     """How HAMi or Volcano shares each GPU, from a JSON register or a comma-separated one."""
     try:
         return {device.get("mode", "hami-core") for device in json.loads(register)}
-    except (ValueError, AttributeError, TypeError):
+    except (ValueError, AttributeError, TypeError, RecursionError):
         devices = filter(None, register.split(":"))
         return {"mig" if "mig" in device.split(",") else "hami-core" for device in devices}
 
