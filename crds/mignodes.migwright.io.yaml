@@ -640,7 +640,8 @@ spec:
                           since:
                             format: date-time
                             type: string
-                            description: When it was decided.
+                            description: A pod of its workload that was created before this time is not
+                              its replacement.
                           at:
                             format: date-time
                             type: string
@@ -690,7 +691,8 @@ spec:
                     since:
                       format: date-time
                       type: string
-                      description: When it was decided.
+                      description: A pod of its workload that was created before this time is not its
+                        replacement.
                     at:
                       format: date-time
                       type: string

@@ -255,10 +255,26 @@ def test_two_pods_never_displace_each_other_in_turn():
     assert evicted(fleet.decide(waiting("other", "1g", nodeSelector={"host": "a"}))) == {"p": "b"}
 
 
-def test_a_pod_is_moved_for_the_totals_only_once():
+def test_an_older_pod_of_the_same_workload_is_not_taken_for_the_replacement():
+    nodes = {"a": [sevens("H200", at0="x-1")], "b": [sevens("H200", at0="x-2")]}
+    nodes["c"] = [sevens("H200", at0="f")]
+    pods = {"f": {"owner": None}} | {key: {"nodeSelector": {"host": "c"}} for key in ("x-1", "x-2")}
+    fleet = fleet_with(MOVE | {"maxEvictionsPerHour": 1}, nodes, {"spare": {"whole": 2}}, pods=pods)
+    for _ in range(2):
+        fleet.settle()
+        fleet.now += timedelta(hours=2)
+
+    assert sorted(fleet.evicted) == ["default/x-1", "default/x-2"]
+
+
+@pytest.mark.parametrize("api_server_ahead_by", [0, -5, -3600, 30])
+def test_a_pod_is_moved_for_the_totals_only_once(api_server_ahead_by):
     nodes = {"a": [sevens("H200", at0="x")], "b": [sevens("H200", at0="f")]}
     fleet = fleet_with(MOVE, nodes, {"spare": {"whole": 1}}, pods={"f": {"owner": None}})
     fleet.settle()
+    replacement = fleet.view.pods["default/x-new"]
+    created = replacement.created + timedelta(seconds=api_server_ahead_by)
+    fleet.view.pods.put(replacement.name, dataclasses.replace(replacement, created=created))
     fleet.remove("f")
     fleet.decide(waiting("g", "1g", owner=None, nodeSelector={"host": "a"}))
     fleet.now += timedelta(days=1)

@@ -164,7 +164,7 @@ class Eviction(Frozen):
     to: str = ""
     """The node that had a place for its replacement. Without one, it is preempted."""
     since: datetime
-    """When it was decided."""
+    """A pod of its workload that was created before this time is not its replacement."""
     at: datetime
     """When its change ended."""
     refused: bool = False

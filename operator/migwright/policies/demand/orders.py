@@ -1,15 +1,15 @@
 """Turns a decision into the records to store. A node's change follows from its record."""
 
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from migwright.api.miglayout import to_timedelta
 from migwright.api.mignode import Cause, Cut, Eviction, MigNodeSpec, Stage
 from migwright.planning.pool.demand import Decision, NodeCut, PodDemand
+from migwright.planning.pool.eviction_limits import Occupant
 from migwright.policies.demand.index import DemandIndex
 from migwright.policies.demand.survey import Survey
 from migwright.view.cluster import ClusterView
-from migwright.view.observed import Observed
 
 
 def records(
@@ -22,16 +22,16 @@ def records(
     """By node, the records that change. `cuts` are those of the decision that may begin now."""
     demands, new = index.demands(), {}
     for name, found in index.surveys(now).items():
-        record = with_outcomes(view.mig_nodes[name].record, found, demands)
+        record = _with_outcomes(view.mig_nodes[name].record, found, demands)
         if (open_cut := record.open_cut) and _is_pointless(record, decision, demands):
             record = record.but(cuts=(*record.cuts[:-1], open_cut.but(withdrawn=True)))
         new[name] = record
     for cut in cuts:
-        new[cut.node] = with_cut(new[cut.node], view.observe(cut.node, now), cut, demands)
+        new[cut.node] = _with_cut(view, new[cut.node], cut, demands, now)
     return {name: record for name, record in new.items() if record != view.mig_nodes[name].record}
 
 
-def with_outcomes(
+def _with_outcomes(
     record: MigNodeSpec, found: Survey, demands: Mapping[str, PodDemand]
 ) -> MigNodeSpec:
     """Record which pods did not take their cut, before other pods take those instances."""
@@ -45,34 +45,35 @@ def with_outcomes(
     )
 
 
-def with_cut(
-    record: MigNodeSpec, seen: Observed, cut: NodeCut, waiting: Collection[str]
+def _with_cut(
+    view: ClusterView, record: MigNodeSpec, cut: NodeCut, waiting: Collection[str], now: datetime
 ) -> MigNodeSpec:
     """Add a cut to the record, and forget those that no longer matter."""
-    since = seen.at - to_timedelta(seen.settings.on_demand.cool_down)
+    since = now - to_timedelta(view.settings.on_demand.cool_down)
     kept = [
         each
         for each in record.cuts
         if not each.failure and (each.at > since or any(uid in waiting for uid in each.pods))
     ]
-    assert seen.source is not None  # Only a node with a layout is cut.
+    source = view.source(cut.node)
+    assert source is not None  # Only a node with a layout is cut.
     evictions = tuple(
         Eviction(
-            layout=seen.source.ref.name,
+            layout=source.ref.name,
             pod=each.occupant.name,
             uid=each.occupant.pod.uid,
             workload=each.occupant.workload,
             for_pod=each.for_pod,
             to=each.to,
-            since=seen.at,
-            at=seen.at,
+            since=_replaced_from(view, each.occupant, now),
+            at=now,
         )
         for each in cut.displaced
     )
     new = Cut(
         cause=Cause.DEMAND if cut.for_pods else Cause.POOL,
-        digest=seen.digest,
-        at=seen.at,
+        digest=source.digest,
+        at=now,
         pods=cut.pods,
         slots=cut.slots,
         whole_gpus=cut.whole_gpus,
@@ -80,6 +81,17 @@ def with_cut(
         evictions=evictions,
     )
     return record.but(cuts=(*kept, new))
+
+
+def _replaced_from(view: ClusterView, victim: Occupant, now: datetime) -> datetime:
+    """The earliest creation time that the victim's replacement can have.
+
+    The API server's clock gives pods their creation times, and may be behind ours. So go by the
+    newest pod that the workload has now. Creation times are whole seconds.
+    """
+    siblings = (pod for pod in view.pods.values() if pod.workload == victim.workload)
+    newest = max((pod.created for pod in siblings), default=victim.created)
+    return min(now, newest + timedelta(seconds=1))
 
 
 def _is_pointless(record: MigNodeSpec, decision: Decision, waiting: Collection[str]) -> bool:
