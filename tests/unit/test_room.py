@@ -2,11 +2,13 @@
 
 import pytest
 
+from migwright.api import labels
 from migwright.arbiter.arbiter import Arbiter
 from migwright.arbiter.choice import choose
 from migwright.change.steps import Store
 from migwright.insight.impact import on_cluster
 from migwright.policies.demand.index import DemandIndex
+from migwright.view import capacity
 from support import build
 from support.build import gpu, sevens
 from support.scheduling_cases import HOST, apart, term
@@ -95,6 +97,28 @@ def test_room_that_the_change_makes_counts_unless_a_waiting_pod_would_take_it(ri
     if rival is not None:
         scene.add_pod("default/rival", {SMALL: "1"}, status=UNSCHEDULABLE, **rival)
     assert told(scene.decide()) == expected
+
+
+@pytest.mark.parametrize(
+    ("pool_nodes", "minimum", "expected"), [("b", 0, GOES), ("b", 1, WAITS), ("bc", 1, GOES)]
+)
+def test_an_instance_that_a_pools_minimum_keeps_is_not_room(pool_nodes, minimum, expected):
+    scene = Scene(requireRoom=True)
+    pool = {"minimum": {"7g": minimum}}
+    scene.put("miglayouts", build.mig_layout("cuts", {"onDemand": ["1g", "7g"]}, pool=pool))
+    for name in pool_nodes:
+        scene.add_node(name, gpu("H200", "7g@0"))
+        body = scene.bodies["nodes", name]
+        body["metadata"]["labels"][labels.CONFIG] = "cuts"
+        scene.put("nodes", body)
+        scene.decide(name)
+
+    assert ("WaitingForRoom" in scene.plan()) == (expected == WAITS)
+    assert told(scene.decide()) == expected
+
+
+def test_a_resource_and_its_time_sliced_name_are_added_up():
+    assert capacity.plain({SMALL: 2, f"{SMALL}.shared": 3}) == {SMALL: 5}
 
 
 def test_a_layout_that_evicts_nobody_needs_no_room():

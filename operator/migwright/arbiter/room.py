@@ -15,6 +15,7 @@ from migwright.hardware.node_file import GpuNode
 from migwright.planning.planner import Plan
 from migwright.planning.pool.capacity import NodeCapacity
 from migwright.planning.room import Drain, Room, Seeker
+from migwright.planning.scheduling.scheduler import Scheduler
 from migwright.policies.demand.index import DemandIndex
 from migwright.policies.scheduling import scheduler_of
 from migwright.text import some_of
@@ -83,7 +84,8 @@ class RoomModel:
     ) -> None:
         self._view, self.at = view, now
         waiting = (_seeker(pod) for pod in view.pods.values() if pod.waiting)
-        self._room = Room(scheduler_of(view), _open_nodes(view, index, now), waiting)
+        scheduler = scheduler_of(view)
+        self._room = Room(scheduler, _open_nodes(view, index, scheduler, now), waiting)
         for each in ahead:
             self._room.reserve(each.drain())
 
@@ -213,15 +215,18 @@ class RoomKeeper:
         return sorted(found, key=lambda each: each[0])
 
 
-def _open_nodes(view: ClusterView, index: DemandIndex, now: datetime) -> Iterator[NodeCapacity]:
+def _open_nodes(
+    view: ClusterView, index: DemandIndex, scheduler: Scheduler, now: datetime
+) -> Iterator[NodeCapacity]:
     """What each node that is not cordoned has free, or would cut for a waiting pod."""
+    with_minimums = index.keeping_minimums(scheduler, now)
     for name, node in view.nodes.items():
         record = view.mig_nodes[name].record if name in view.mig_nodes else None
         if node.cordoned or (record and record.change):
             continue
         survey = index.survey(name, now) if record and _may_be_cut(view, name, record) else None
         if survey and survey.capacity.gpus:
-            yield survey.capacity
+            yield with_minimums.get(name, survey.capacity)
         else:
             yield NodeCapacity(name=name, free=view.free_devices(name))
 

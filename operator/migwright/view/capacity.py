@@ -26,4 +26,8 @@ def offered_after(node: GpuNode, changed: Iterable[GpuState]) -> Counter[str]:
 
 
 def plain(amounts: Mapping[str, int]) -> Counter[str]:
-    return Counter({plain_resource(name): count for name, count in amounts.items()})
+    """The same amounts, with a time-sliced resource counted under its name without `.shared`."""
+    counts = Counter[str]()
+    for name, count in amounts.items():
+        counts[plain_resource(name)] += count
+    return counts

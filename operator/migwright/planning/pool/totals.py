@@ -82,7 +82,7 @@ def meet(draft: Draft, totals: list[Total]) -> None:
     """Set instances aside for the totals of one pool, as far as that is possible."""
     start = draft.checkpoint()
     for total in totals:
-        _keep_existing(draft, total)
+        keep_existing(draft, total)
     if not any(missing(draft, total) for total in totals):
         return
     kept = draft.changed(start)
@@ -148,7 +148,7 @@ def add_one(draft: Draft, total: Total, name: str, *, dense: bool = False) -> bo
     return found is not None
 
 
-def _keep_existing(draft: Draft, total: Total) -> None:
+def keep_existing(draft: Draft, total: Total) -> None:
     """Take all that one GPU has before the next, which leaves most GPUs free to be cut."""
     while (count := missing(draft, total)) and (node := draft.best(_NextNode(total, _TIGHTEST))):
         found = _best_on(node, total, dense=False)

@@ -10,11 +10,12 @@ from migwright.api.mignode import Eviction
 from migwright.hardware.names import WHOLE
 from migwright.hardware.strategy import MIG_PREFIX
 from migwright.layout import windows
-from migwright.planning.pool import demand, make_room
+from migwright.planning.pool import demand, make_room, totals
 from migwright.planning.pool.capacity import NodeCapacity
 from migwright.planning.pool.demand import Decision, PodDemand, Pools, Refusal
 from migwright.planning.pool.draft import Draft
 from migwright.planning.pool.eviction_limits import EvictionLimits
+from migwright.planning.scheduling.scheduler import Scheduler
 from migwright.policies.demand import evictions, pools, refusals, supply
 from migwright.policies.demand.pools import Member
 from migwright.policies.demand.survey import Survey, survey
@@ -180,6 +181,23 @@ class DemandIndex:
             nodes = scheduler.bits(self._members_of(layout, now))
             waiting = [each for each in waiting if scheduler.eligible(each.pod) & nodes]
         return self._status(layout, now, waiting)
+
+    def keeping_minimums(self, scheduler: Scheduler, now: datetime) -> dict[str, NodeCapacity]:
+        """The nodes of each pool that has a minimum, with the instances that it needs set aside.
+
+        A decision begins in the same way, and cuts none of those for a waiting pod.
+        """
+        draft = Draft({}, scheduler)
+        minimums = {name: pool.minimum for name, pool in self.pools.items() if pool.minimum}
+        for layout in minimums:
+            for name, member in self._members_of(layout, now).items():
+                found = self.survey(name, now)
+                if node := member.forecast or (found.capacity if found else None):
+                    draft.nodes[name] = node
+        for layout, minimum in minimums.items():
+            for total in totals.totals_of(layout, minimum, is_spare=False):
+                totals.keep_existing(draft, total)
+        return draft.nodes
 
     def _status(
         self, layout: str, now: datetime, waiting: list[PodDemand]
