@@ -8,11 +8,13 @@ from datetime import timedelta
 
 import pytest
 
+from migwright.api import labels
 from migwright.api.conditions import Reason
-from migwright.api.miglayout import Disruption
+from migwright.api.miglayout import Disruption, Policy, Rollout, Window
 from migwright.api.mignode import Change, Failure, Stage, Victim
 from migwright.api.orders import Order, Outcome, Progress
 from migwright.arbiter.choice import choose
+from migwright.change import marks
 from migwright.change.assignment import Assignment
 from migwright.change.machine import next_step
 from migwright.view.objects import Pod, Role
@@ -99,6 +101,11 @@ def booted(seen):
     return node(boot_id="second")(report(boot_id="second")(seen))
 
 
+def outside_windows(seen):
+    policy = Policy(rollout=Rollout(windows=(Window(start="22:00", end="06:00"),)))
+    return replace(seen, source=replace(seen.source, policy=policy))
+
+
 overdue = change(deadline=NOW)
 edited = change(digest="of the layout before the edit")
 second_round = change(second_round=True)
@@ -125,6 +132,7 @@ TABLE = {
     Stage.EVICTING: {
         "the victim runs": (BUSY, [], "evict ml/goes"),
         "no agent could use the room": (BUSY, [no_agent], "hold Draining"),
+        "the agent stays gone": (BUSY, [no_agent, overdue], "give up DrainTimeout"),
         "the victim terminates": (BUSY, [pod("ml/goes", terminating=True)], "hold Draining"),
         "the victim never finishes terminating": (
             BUSY,
@@ -213,6 +221,11 @@ TABLE = {
     Stage.STRANDED: {
         "nobody has looked": (DRAINED, [failed, change(stuck=True)], "hold RollbackFailed"),
         "the layout was edited": (DRAINED, [failed, edited], "store Cordoning"),
+        "the edit evicts nobody, and no window is open": (
+            DRAINED,
+            [failed, edited, outside_windows],
+            "store Cordoning",
+        ),
     },
     Stage.VERIFYING: {
         "the devices are on offer": (CUT, [], "applied"),
@@ -267,3 +280,28 @@ def test_a_late_pod_is_stored_as_a_victim_of_the_second_round():
 def test_an_order_may_destroy_only_the_instances_that_go():
     (order,) = step_of(Stage.PAUSING, DRAINED).record.change.order.gpus
     assert drawn(order.may_destroy) == "1g.18gb@4 1g.18gb@5 1g.18gb@6"
+
+
+def test_a_drain_with_no_agent_says_that_it_waits_for_the_agent():
+    assert "waiting for its agent" in step_of(Stage.EVICTING, BUSY, no_agent).verdict.message
+    timed_out = step_of(Stage.EVICTING, BUSY, no_agent, overdue)
+    assert "for its agent" in timed_out.failure.message
+
+
+def test_an_edit_evicts_from_a_stranded_node_only_in_a_window():
+    stranded = (failed, change(stuck=True), edited, outside_windows)
+    step = step_of(Stage.STRANDED, BUSY, *stranded)
+    assert (told(step), step.wake_at) == ("hold RollbackFailed", NOW.replace(hour=22))
+    assert step_of(Stage.STRANDED, DRAINED, *stranded).record.change.no_evictions
+
+
+def test_a_new_node_that_loses_its_layout_in_mid_order_keeps_its_clients_away():
+    ordered = step_of(Stage.PAUSING, DRAINED, change(taint=True)).record
+    seen = observe(DRAINED)
+    keys = (seen.settings.startup_taint, labels.RECONFIGURING_TAINT)
+    seen = node(taints=tuple({"key": key, "effect": "NoSchedule"} for key in keys))(seen)
+    seen = replace(seen, record=ordered, source=None)
+
+    patch = marks.verdict_patch(seen, decide(seen).verdict, had_layout=True)
+
+    assert "spec" not in patch

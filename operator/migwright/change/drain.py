@@ -81,10 +81,11 @@ def _evict(work: ActiveChange, left: list[Pod]) -> Step:
     names = some_of(pod.name for pod in left)
     if work.change.policy.evict == "Wait":
         return _wait_or_time_out(work, f"{names} to end", Reason.WAITING_FOR_PODS, left)
-    # With no agent to use the room, an eviction would be for nothing.
-    if not work.overdue and isinstance(reports.current_report(seen), Report):
-        untried = [pod for pod in left if not pod.terminating and pod.uid not in seen.refusals]
-        if untried:
+    if untried := [pod for pod in left if not pod.terminating and pod.uid not in seen.refusals]:
+        # With no agent to use the room, an eviction would be for nothing.
+        if isinstance(reports.current_report(seen), Verdict):
+            return _wait_or_time_out(work, "its agent", None, left)
+        if not work.overdue:
             return Evict(tuple(untried))
     refused = [Holder(p.name, blocker=cause) for p in left if (cause := blockers.refusal(p, seen))]
     if not refused:

@@ -108,7 +108,8 @@ def verdict_patch(seen: Observed, verdict: Verdict, *, had_layout: bool) -> Json
     # On a node that never had a layout from us, the label is someone else's.
     if (state or had_layout) and state != node.labels.get(labels.CONFIG_STATE):
         relabel[labels.CONFIG_STATE] = state
-    if seen.is_new and (verdict.phase is Phase.READY or seen.source is None):
+    is_settled = verdict.phase is Phase.READY or seen.source is None
+    if seen.is_new and is_settled and seen.record.change is None:
         spec["taints"] = _taints_without(
             node, seen.settings.startup_taint, labels.RECONFIGURING_TAINT
         )

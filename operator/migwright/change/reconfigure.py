@@ -4,9 +4,11 @@ from migwright.api.conditions import Reason, Verdict
 from migwright.api.mignode import Failure, Stage
 from migwright.api.orders import GpuOrder, Order, Outcome, Progress, Report
 from migwright.change import late_arrivals
+from migwright.change.assignment import is_harmless
 from migwright.change.change import ActiveChange
-from migwright.change.steps import End, Evict, Step, Store
+from migwright.change.steps import End, Evict, Hold, Step, Store
 from migwright.devices import blockers, dra, plugin
+from migwright.layout import windows
 from migwright.planning import orders
 from migwright.text import some_of
 from migwright.view import reports
@@ -106,21 +108,23 @@ def rolling_back(work: ActiveChange) -> Step:
 
 def stranded(work: ActiveChange) -> Step:
     """The GPUs are in neither state, so the cordon stays until a person has looked."""
-    source = work.seen.source
+    source, assignment, opening = work.seen.source, work.assignment, None
     if work.superseded and source is not None and not (source.policy.paused or work.seen.paused):
-        assignment = work.assignment
-        return work.advance(
-            Stage.CORDONING,
-            source=source.ref,
-            digest=source.digest,
-            policy=assignment.disruption if assignment else source.policy.disruption,
-            cause=assignment.cause if assignment else work.change.cause,
-            failure=None,
-            no_evictions=False,
-        )
+        opening = windows.next_opening(source.policy.rollout.windows, work.seen.at)
+        if opening is None or (assignment and is_harmless(assignment.plan)):
+            return work.advance(
+                Stage.CORDONING,
+                source=source.ref,
+                digest=source.digest,
+                policy=assignment.disruption if assignment else source.policy.disruption,
+                cause=assignment.cause if assignment else work.change.cause,
+                failure=None,
+                no_evictions=opening is not None,
+            )
     assert work.change.failure is not None
     message = f"{work.change.failure.message} It stays cordoned. Repair its GPUs."
-    return work.stall_in_place(Reason.ROLLBACK_FAILED, f"{message} {work.retry_advice}")
+    step = work.stall_in_place(Reason.ROLLBACK_FAILED, f"{message} {work.retry_advice}")
+    return Hold(step.verdict, opening) if isinstance(step, Hold) else step
 
 
 def _verify(work: ActiveChange, progress: Progress) -> Store:
