@@ -17,7 +17,7 @@ from migwright.hardware.node_file import GpuNode
 from migwright.hardware.profiles import Profile, Table, usual_profiles
 from migwright.hardware.usage import Usage
 from migwright.layout.rules import Layout, Rule, rule_for
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 
 NODES, GPUS, BUSY, RUNS = 1000, 8, 0.6, 5
 
@@ -32,7 +32,7 @@ def destroyed() -> Iterator[Figure]:
         if target is not ways
     ]  # fmt: skip
     plans = (
-        plan_layout(_layout([target]), hardware.node([_entry("A100-80GB", state)]), Terms())
+        plan_layout(_layout([target]), hardware.node([_entry("A100-80GB", state)]), PlanOptions())
         for state, target in changes
     )
     yield Figure(
@@ -63,7 +63,7 @@ def speed() -> Iterator[Figure]:
 
 def _race(jobs: Sequence[Job]) -> tuple[float, float]:
     def planner() -> list[int]:
-        return [len(plan_layout(layout, node, Terms()).disturbed) for layout, node in jobs]
+        return [len(plan_layout(layout, node, PlanOptions()).disturbed) for layout, node in jobs]
 
     def plain() -> list[int]:
         return [

@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from benchmarks.demand.traces import DAY, GPUS, NODES, Day, Job
 from benchmarks.hardware import CATALOGUE
-from migwright.api.miglayout import to_timedelta
+from migwright.api.field_types import to_timedelta
 from migwright.api.settings import OnDemand
 from migwright.hardware.allowed_states import allowed_states
 from migwright.hardware.profiles import usual_profiles
 from migwright.hardware.strategy import resource_name
 from migwright.planning.pool import demand
 from migwright.planning.pool.capacity import GpuCapacity, NodeCapacity
-from migwright.planning.pool.demand import PodDemand
-from migwright.planning.scheduling.scheduler import NodeInfo, PodInfo, Scheduler
+from migwright.planning.pool.draft import PodDemand
+from migwright.planning.scheduling.node_sets import NodeInfo, PodInfo
+from migwright.planning.scheduling.scheduler import Scheduler
 
 GATHER = to_timedelta(OnDemand().gather).total_seconds()
 COOL_DOWN = to_timedelta(OnDemand().cool_down).total_seconds()

@@ -13,8 +13,9 @@ from benchmarks.figures import Figure
 from migwright.hardware.strategy import resource_name
 from migwright.planning.pool import demand
 from migwright.planning.pool.capacity import GpuCapacity, NodeCapacity
-from migwright.planning.pool.demand import PodDemand
-from migwright.planning.scheduling.scheduler import NodeInfo, PodInfo, Scheduler
+from migwright.planning.pool.draft import PodDemand
+from migwright.planning.scheduling.node_sets import NodeInfo, PodInfo
+from migwright.planning.scheduling.scheduler import Scheduler
 
 PODS = NODES = 1000
 _MAKING_ROOM = {"makeRoom": {"move": True, "preempt": True}}

@@ -50,7 +50,7 @@ def waiting(name, *sizes, **spec):
 
 def with_uuids(node, gpu):
     uuid = f"{node}/{gpu.index}"
-    instances = (each.but(uuids=(f"{uuid}/{each.placement.spelt()}",)) for each in gpu.instances)
+    instances = (each.but(uuids=(f"{uuid}/{each.placement.to_text()}",)) for each in gpu.instances)
     return gpu.but(uuid=uuid, instances=tuple(instances))
 
 

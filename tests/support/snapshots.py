@@ -124,4 +124,4 @@ def _answering(record, report):
 
 def _with_uuids(gpu):
     for each in gpu.instances:
-        yield each.but(uuids=(f"MIG-{gpu.index}-{each.placement.spelt()}",))
+        yield each.but(uuids=(f"MIG-{gpu.index}-{each.placement.to_text()}",))

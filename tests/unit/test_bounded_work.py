@@ -12,7 +12,7 @@ from migwright.documents import disk
 from migwright.documents.errors import InputError
 from migwright.hardware import placement
 from migwright.layout.files import from_config_map
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from support import cli
 from support.build import gpu, layout, mig_layout, node
 from support.files import EXAMPLES
@@ -35,7 +35,7 @@ def test_large_counts_take_few_steps_however_many_gpus_have_them(counts, monkeyp
     packed, pack = [], placement.pack
     monkeypatch.setattr(placement, "pack", lambda d: packed.append(sum(d.values())) or pack(d))
     on = node(*[gpu("H200")] * 64)
-    errors = plan_layout(layout({"instances": counts}), on, Terms()).errors
+    errors = plan_layout(layout({"instances": counts}), on, PlanOptions()).errors
     assert [each.reason for each in errors] == ["TooManyInstances"] * 64
     assert "The nearest that fits is" in errors[0].message
     assert len(packed) <= placement.MAX_NEAREST_TRIES + 1
@@ -48,7 +48,7 @@ def test_large_counts_take_few_steps_however_many_gpus_have_them(counts, monkeyp
     ids=lambda rule: next(iter(rule)),
 )
 def test_a_table_with_too_many_placements_is_refused(rule):
-    (error,) = plan_layout(layout(rule), node(gpu("X", profiles=ROOMY)), Terms()).errors
+    (error,) = plan_layout(layout(rule), node(gpu("X", profiles=ROOMY)), PlanOptions()).errors
     assert "more than the limit of 10,000 ways" in error.message
 
 

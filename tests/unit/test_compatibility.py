@@ -5,7 +5,7 @@ import pytest
 from migwright.layout.files import read_layouts
 from migwright.layout.offline import validate_anywhere
 from migwright.layout.validation import validate
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from support import cli
 from support.build import CATALOGUE, gpu, node
 from support.files import OUTSIDE, needs_outside_data
@@ -33,7 +33,7 @@ BOARDS = node(
 
 
 def outcome(layout, on):
-    plan = plan_layout(layout, on, Terms())
+    plan = plan_layout(layout, on, PlanOptions())
     return plan.targets, plan.level, [(error.reason, error.gpu) for error in plan.errors]
 
 

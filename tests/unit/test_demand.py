@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 from migwright.hardware.inventory import count_devices
 from migwright.kube.resources import requests
 from migwright.layout.validation import validate
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from migwright.planning.pool import demand
 from migwright.planning.pool.capacity import GpuCapacity, NodeCapacity
-from migwright.planning.pool.demand import PodDemand, Refusal
+from migwright.planning.pool.draft import PodDemand
+from migwright.planning.pool.refusals import Refusal
 from migwright.planning.scheduling.eligibility import NODE_NAME, Constraints
-from migwright.planning.scheduling.scheduler import NodeInfo, PodInfo, Scheduler
+from migwright.planning.scheduling.node_sets import NodeInfo, PodInfo
+from migwright.planning.scheduling.scheduler import Scheduler
 from support import build
 from support.build import drawn, gpu, sevens
 
@@ -132,7 +134,9 @@ def test_a_gpu_that_is_cut_any_allowed_way_matches_and_one_with_room_left_does_n
     layout = build.layout({"instances": {"1g": 2}, "onDemand": ANY})
 
     def changes(instances):
-        return plan_layout(layout, build.node(gpu("H200", instances)), Terms()).gpus[0].changes
+        return (
+            plan_layout(layout, build.node(gpu("H200", instances)), PlanOptions()).gpus[0].changes
+        )
 
     assert not changes("1g@0 1g@1 2g@2 3g@4")
     assert changes("1g@0 1g@1 3g@4")

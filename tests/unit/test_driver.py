@@ -10,7 +10,7 @@ from migwright.driver.gpus import Driver
 from migwright.driver.host import DriverError, Host
 from migwright.hardware.inventory import Process
 from migwright.hardware.node_file import GpuNode
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from migwright.sandbox.gpu import state
 from migwright.sandbox.gpu.state import Fault
 from support import machines
@@ -24,7 +24,7 @@ def driver_of(host):
 
 
 def orders_for(host, rule):
-    plan = plan_layout(layout(rule), GpuNode("", "none", driver_of(host).read()), Terms())
+    plan = plan_layout(layout(rule), GpuNode("", "none", driver_of(host).read()), PlanOptions())
     return [GpuOrder(target=each.target, may_destroy=each.destroy) for each in plan.gpus]
 
 

@@ -13,7 +13,7 @@ from migwright.driver.gpus import Driver
 from migwright.driver.host import DriverError, Host, HostSettings
 from migwright.parted.applying import node_of
 from migwright.planning import orders
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from migwright.sandbox.gpu import smi
 from migwright.sandbox.gpu.timing import REALISTIC
 from migwright.sandbox.host import SimulatedHost
@@ -26,7 +26,7 @@ ROOTS = pytest.mark.parametrize("root", ["/", "/run/nvidia/driver"], ids=["host"
 
 def apply(host, rule):
     driver = Driver(host, CATALOGUE)
-    plan = plan_layout(layout(rule), node_of(driver.read()), Terms())
+    plan = plan_layout(layout(rule), node_of(driver.read()), PlanOptions())
     return execute(driver, orders.forward(plan.gpus), ())
 
 

@@ -10,7 +10,7 @@ import pytest
 from migwright.hardware.placement import Shape, arrangements
 from migwright.hardware.usage import Holder, Usage
 from migwright.planning import fewest_evictions
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from support.build import CATALOGUE, gpu, layout, node, sevens
 
 TABLE = {each.name[:2]: each for each in reversed(CATALOGUE.find("H200").profiles)}
@@ -24,7 +24,7 @@ def ways(counts):
 
 def test_one_pod_on_every_gpu_goes_in_place_of_eight_others():
     gpus = [gpu("H200", f"3g@0=ml/everywhere 3g@4=ml/own-{n}") for n in range(8)]
-    plan = plan_layout(layout({"instances": {"3g": 1}}), node(*gpus), Terms())
+    plan = plan_layout(layout({"instances": {"3g": 1}}), node(*gpus), PlanOptions())
     assert ([victim.name for victim in plan.victims], plan.warnings) == (["ml/everywhere"], ())
 
 
@@ -49,9 +49,9 @@ def test_no_choice_of_placements_on_the_node_disturbs_less(seed):
         disturbed = set().union(*(held[slot] for slot in gone))
         return sum(bool(pod.blocker) for pod in disturbed), len(disturbed), len(gone)
 
-    on = node(*(gpu("H200", " ".join(p.spelt() for p in each)) for each in present))
+    on = node(*(gpu("H200", " ".join(p.to_text() for p in each)) for each in present))
     rules = [{"devices": [n], "instances": counts} for n, counts in enumerate(targets)]
-    plan = plan_layout(layout(*rules), dataclasses.replace(on, usage=Usage(held)), Terms())
+    plan = plan_layout(layout(*rules), dataclasses.replace(on, usage=Usage(held)), PlanOptions())
     chosen = cost([target.placements for target in plan.targets])
     assert chosen == min(map(cost, itertools.product(*map(ways, targets))))
     assert (len(plan.disturbed), plan.warnings) == (chosen[1], ())
@@ -64,7 +64,7 @@ def test_a_search_that_is_cut_short_says_so_and_still_gives_a_plan(monkeypatch):
         sevens("H200", **{f"at{n}": f"ml/{pod}" for n, pod in enumerate(rng.sample(range(24), 7))})
         for _ in range(8)
     ]
-    plan = plan_layout(layout({"instances": {"1g": 4}}), node(*gpus), Terms())
+    plan = plan_layout(layout({"instances": {"1g": 4}}), node(*gpus), PlanOptions())
     assert [warning.reason for warning in plan.warnings] == ["SearchCutShort"]
     assert [len(target.placements) for target in plan.targets] == [4] * 8
     assert plan.disturbed == {

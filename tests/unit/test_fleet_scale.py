@@ -10,7 +10,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from migwright.api.conditions import Phase, Verdict
-from migwright.api.miglayout import MigLayoutStatus
+from migwright.api.miglayout_status import MigLayoutStatus
 from migwright.controller.queue import WorkQueue
 from migwright.kube import client, probes, watching
 from migwright.layout.files import from_mig_layout

@@ -13,7 +13,7 @@ from migwright.documents.errors import InputError
 from migwright.hardware import listings, node_file
 from migwright.layout import offline
 from migwright.layout.files import from_config_map, read_layouts
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from support.build import CATALOGUE, gpu, layout, mig_layout, node
 from support.files import EXAMPLES
 
@@ -81,19 +81,19 @@ def read_and_plan(text):
     for named in read_layouts(text.encode()).values():
         offline.validate_anywhere(named.layout, CATALOGUE)
         offline.validate_on_models(named.layout, NODE.gpus, "single", CATALOGUE)
-        plan_layout(named.layout, NODE, Terms())
+        plan_layout(named.layout, NODE, PlanOptions())
 
 
 def read_config_map(text):
     for each in from_config_map({"data": {"config.yaml": text}}, "config.yaml").values():
-        plan_layout(each, NODE, Terms())
+        plan_layout(each, NODE, PlanOptions())
 
 
 def read_node(text):
     file = schema.parse(node_file.NodeFile, yaml_files.load_one(text.encode()))
     on = node_file.resolve(file, CATALOGUE)
     for rule in {"instances": {"1g": 2, "2g": 2}}, {"onDemand": ["1g"]}:
-        plan_layout(layout(rule), on, Terms())
+        plan_layout(layout(rule), on, PlanOptions())
 
 
 def read_transcript(text):

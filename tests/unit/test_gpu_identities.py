@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from migwright.layout.files import read_layouts
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from support import cli
 from support.build import gpu, layout, mig_layout, node
 
@@ -15,7 +15,7 @@ SEVEN, OFF = {"instances": {"1g": 7}}, {"migEnabled": False}
 
 
 def plan(device, *gpus):
-    return plan_layout(layout(SEVEN, {"devices": [device], **OFF}), node(*gpus), Terms())
+    return plan_layout(layout(SEVEN, {"devices": [device], **OFF}), node(*gpus), PlanOptions())
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from migwright.driver.host import DriverError, Host, HostSettings
 from migwright.driver.systemd import Systemd
 from migwright.parted.applying import node_of
 from migwright.planning import orders
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from migwright.sandbox.gpu import state
 from migwright.sandbox.gpu.state import Fault
 from support import machines
@@ -24,7 +24,7 @@ STATE_FILE = "etc/systemd/system/nvidia-mig-manager.service.d/override.conf"
 
 def apply(host, rule=HALVED, settings=CLIENTS, **more):
     driver = Driver(machines.InProcessHost(host.root, settings, **more), CATALOGUE)
-    plan = plan_layout(layout(rule), node_of(driver.read()), Terms())
+    plan = plan_layout(layout(rule), node_of(driver.read()), PlanOptions())
     return execute(driver, orders.forward(plan.gpus), ())
 
 

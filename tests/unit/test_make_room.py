@@ -7,7 +7,7 @@ import pytest
 
 from migwright.api import labels
 from migwright.api.selectors import LabelSelector
-from migwright.planning.pool.demand import Refusal
+from migwright.planning.pool.refusals import Refusal
 from migwright.view.objects import DisruptionBudget
 from support.build import gpu, sevens
 from support.pools import WHOLE, Fleet, waiting

@@ -3,7 +3,7 @@
 import pytest
 
 from migwright.documents.errors import InputError
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from support import build, cli
 from support.build import gpu
 from support.files import EXAMPLES
@@ -20,7 +20,7 @@ MODE_ONLY = {"modeOnly": True}
     ],
 )
 def test_only_the_mode_changes(card, level, victims, kept):
-    plan = plan_layout(build.layout(MODE_ONLY), build.node(card), Terms())
+    plan = plan_layout(build.layout(MODE_ONLY), build.node(card), PlanOptions())
     (own,) = plan.gpus
     assert (plan.level, [each.name for each in plan.victims]) == (level, victims)
     assert (build.drawn(own.keep), own.destroy, own.create, plan.warnings) == (kept, [], [], ())
@@ -37,7 +37,9 @@ def test_only_the_mode_changes(card, level, victims, kept):
 )
 def test_under_strategy_single_it_cannot_stand_beside_a_whole_gpu(other, errors):
     layout = build.layout(MODE_ONLY, other | {"devices": [1]})
-    plan = plan_layout(layout, build.node(gpu("H200"), gpu("H200"), strategy="single"), Terms())
+    plan = plan_layout(
+        layout, build.node(gpu("H200"), gpu("H200"), strategy="single"), PlanOptions()
+    )
     assert [each.reason for each in plan.errors] == errors
 
 

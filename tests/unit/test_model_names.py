@@ -2,7 +2,7 @@
 
 import pytest
 
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from support import cli
 from support.build import CATALOGUE, gpu, layout, node, sevens
 
@@ -32,7 +32,7 @@ SEVEN, HALVES = {"instances": {"1g": 7}}, {"instances": {"3g": 2}}
 def test_a_spelling_means_its_model_and_no_other(name, key):
     assert CATALOGUE.find(name).key == key
     on = node(gpu(name), gpu("H20-96GB"))
-    plan = plan_layout(layout({"models": [name], "instances": {"1g": 1}}), on, Terms())
+    plan = plan_layout(layout({"models": [name], "instances": {"1g": 1}}), on, PlanOptions())
     assert [each.gpu.model for each in plan.gpus] == [key]
 
 
@@ -52,7 +52,9 @@ def test_a_name_does_not_spread_to_other_cards(name, card):
 
 
 def test_a_misspelt_model_does_not_let_an_earlier_rule_change_the_gpu():
-    plan = plan_layout(layout(SEVEN, {"models": ["H2000"], **HALVES}), node(gpu("H200")), Terms())
+    plan = plan_layout(
+        layout(SEVEN, {"models": ["H2000"], **HALVES}), node(gpu("H200")), PlanOptions()
+    )
     (error,) = plan.errors
     assert (error.reason, error.field) == ("UnknownModel", "spec.gpus[1].models")
     assert "Did you mean H200?" in error.message
@@ -74,7 +76,7 @@ def test_a_misspelt_model_does_not_let_an_earlier_rule_change_the_gpu():
     ],
 )
 def test_other_names_that_match_nothing_here_stop_nothing(rules, card):
-    plan = plan_layout(layout(*rules), node(card), Terms())
+    plan = plan_layout(layout(*rules), node(card), PlanOptions())
     assert (plan.errors, len(plan.targets[0].placements)) == ((), 7)
 
 

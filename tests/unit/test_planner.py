@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from migwright.api.mignode import Level
 from migwright.hardware.usage import Holder, Usage
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from support.build import CATALOGUE, drawn, gpu, layout, node, sevens
 
 
-def plan(on, *rules, **terms):
-    return plan_layout(layout(*rules), on, Terms(**terms))
+def plan(on, *rules, **options):
+    return plan_layout(layout(*rules), on, PlanOptions(**options))
 
 
 @functools.cache
@@ -108,7 +108,7 @@ ALL = ["ml/elsewhere", "ml/goes", "ml/stays"]
 
 
 @pytest.mark.parametrize(
-    ("rule", "passthrough", "terms", "level", "reboots", "victims"),
+    ("rule", "passthrough", "options", "level", "reboots", "victims"),
     [
         ({"devices": [0], "instances": {"1g": 7}}, True, {"drain": True}, Level.NONE, False, []),
         (HALVED, True, {"mode_stuck": True}, Level.INSTANCES, False, ["ml/goes"]),
@@ -118,9 +118,9 @@ ALL = ["ml/elsewhere", "ml/goes", "ml/stays"]
         (OFF, False, {"mode_stuck": True}, Level.NODE, True, ALL),
     ],
 )
-def test_levels(rule, passthrough, terms, level, reboots, victims):
+def test_levels(rule, passthrough, options, level, reboots, victims):
     on = node(BUSY, gpu("A100-80GB", pods=["ml/elsewhere"]), passthrough=passthrough)
-    planned = plan(on, rule, **terms)
+    planned = plan(on, rule, **options)
     assert (planned.level, planned.reboots) == (level, reboots)
     assert [victim.name for victim in planned.victims] == victims
 

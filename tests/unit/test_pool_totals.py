@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from migwright.layout.files import from_mig_layout
-from migwright.planning.pool.demand import Refusal
+from migwright.planning.pool.refusals import Refusal
 from support import build
 from support.build import gpu, sevens
 from support.pools import ANY_SIZE, WHOLE, Fleet, waiting

@@ -8,8 +8,9 @@ import pytest
 from migwright.api.settings import Settings
 from migwright.kube import client, objects
 from migwright.kube.cache import Cache
+from migwright.planning.scheduling.node_sets import NodeInfo
 from migwright.planning.scheduling.ranking import Ranking
-from migwright.planning.scheduling.scheduler import NodeInfo, Scheduler
+from migwright.planning.scheduling.scheduler import Scheduler
 from migwright.policies.scheduling import scheduler_of
 from migwright.view.cluster import ClusterView
 from support import pools

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from migwright.hardware.inventory import count_devices
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from migwright.planning.suggestion import suggest
 from support import build
 from support.build import gpu, sevens
@@ -26,7 +26,7 @@ def test_a_suggestion_is_valid_and_serves_the_most(asked, served):
 
     best = suggest([node, node], asked)
 
-    plan = plan_layout(build.layout(*best.rules), node, Terms())
+    plan = plan_layout(build.layout(*best.rules), node, PlanOptions())
     made = count_devices(p for target in plan.targets * 2 for p in target.placements)
     made["gpu"] = 2 * sum(not target.mig_enabled for target in plan.targets)
     assert ((Counter(asked) & made).total(), +made) == (served, best.offered)
@@ -54,7 +54,7 @@ def test_a_suggestion_is_valid_and_serves_the_most(asked, served):
 )
 def test_it_evicts_only_to_serve_more_pods_than_it_evicts(card, asked, evicted):
     node = build.node(card)
-    plan = plan_layout(build.layout(*suggest([node], asked).rules), node, Terms())
+    plan = plan_layout(build.layout(*suggest([node], asked).rules), node, PlanOptions())
     assert [each.name for each in plan.victims] == evicted
 
 

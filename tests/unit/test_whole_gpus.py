@@ -3,7 +3,7 @@
 import pytest
 
 from migwright.documents.errors import InputError
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from support import build, pools
 from support.build import gpu, sevens
 from support.pools import ANY_SIZE, WHOLE, waiting
@@ -24,7 +24,7 @@ A100_CUT = gpu("A100-80GB", "3g@0 3g@4")
 )
 def test_a_gpu_keeps_its_mode_if_that_suits(card, sizes, passthrough, changes, mig_enabled, warned):
     node = build.node(card, passthrough=passthrough)
-    plan = plan_layout(build.layout({"onDemand": sizes}), node, Terms())
+    plan = plan_layout(build.layout({"onDemand": sizes}), node, PlanOptions())
 
     (own,) = plan.gpus
     assert (own.changes, own.target.mig_enabled, plan.reboots) == (changes, mig_enabled, False)

@@ -3,7 +3,8 @@
 import json
 
 from migwright.api import labels
-from migwright.api.miglayout import MigLayoutSpec, MigLayoutStatus
+from migwright.api.miglayout import MigLayoutSpec
+from migwright.api.miglayout_status import MigLayoutStatus
 from migwright.api.mignode import MigNodeSpec, Summary
 from migwright.api.orders import Report
 from migwright.sandbox import audit

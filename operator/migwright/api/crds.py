@@ -8,22 +8,15 @@ from pathlib import Path
 import pydantic
 import yaml
 
-from migwright.api import labels
+from migwright.api import labels, miglayout
+from migwright.api.field_types import DURATION_PATTERN, NOT_A_DURATION
 from migwright.api.mighistory import MigHistorySpec
-from migwright.api.miglayout import (
-    DURATION_PATTERN,
-    ENTRY_REPLACES_NOTHING,
-    MODE_ONLY_STANDS_ALONE,
-    MOST_SLICES,
-    NOT_STORED,
-    PERCENT_PATTERN,
-    WHOLE_BESIDE_FLOOR,
-    MigLayoutSpec,
-    MigLayoutStatus,
-)
+from migwright.api.miglayout import NOT_STORED, PERCENT_PATTERN, MigLayoutSpec
+from migwright.api.miglayout_status import MigLayoutStatus
 from migwright.api.mignode import MigNodeSpec, MigNodeStatus
+from migwright.api.selectors import VALUES_DO_NOT_SUIT
 from migwright.documents.models import FIELD_DOCS, Frozen, Json
-from migwright.hardware.names import PROFILE_PATTERN, WHOLE
+from migwright.hardware.names import MOST_SLICES, PROFILE_PATTERN, WHOLE
 
 # Deleting a CRD deletes its objects, and with the MigNodes would go what to undo and restore.
 _NEVER_PRUNED = {
@@ -169,19 +162,19 @@ def _with_apply_time_rules(spec: Json) -> Json:
         "gpus.*",
         "!has(self.migEnabled) || self.migEnabled || "
         f"((!has(self.instances) || size(self.instances) == 0) && !({on_demand}))",
-        "a GPU with migEnabled: false cannot have instances",
+        miglayout.OFF_WITH_INSTANCES,
     )
     mode_only = "has(self.modeOnly) && self.modeOnly"
     require(
         "gpus.*",
         f"!({mode_only}) || ((!has(self.migEnabled) || self.migEnabled) && "
         f"(!has(self.instances) || size(self.instances) == 0) && !({on_demand}))",
-        MODE_ONLY_STANDS_ALONE,
+        miglayout.MODE_ONLY_STANDS_ALONE,
     )
     require(
         "gpus.*",
         f"has(self.migEnabled) || has(self.instances) || ({on_demand}) || ({mode_only})",
-        "give instances, or migEnabled: false",
+        miglayout.RULE_ASKS_NOTHING,
     )
     require(
         "gpus.*.instances",
@@ -198,7 +191,7 @@ def _with_apply_time_rules(spec: Json) -> Json:
         "!has(self.onDemand) || !has(self.instances) || "
         f"self.onDemand.all(name, name.lowerAscii() != '{WHOLE}') || "
         "self.instances.all(name, self.instances[name] == 0)",
-        WHOLE_BESIDE_FLOOR,
+        miglayout.WHOLE_BESIDE_FLOOR,
     )
     require(
         "gpus.*.instances",
@@ -219,12 +212,12 @@ def _with_apply_time_rules(spec: Json) -> Json:
     require(
         "nodeSelector.matchExpressions.*",
         "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-        "In and NotIn need values; Exists and DoesNotExist take none",
+        VALUES_DO_NOT_SUIT,
     )
     require(
         "disruption.drainTimeout",
         f"self.matches('{DURATION_PATTERN}') && self.matches('[1-9]')",
-        "must be a duration above zero, like 90s, 10m or 1h30m",
+        NOT_A_DURATION,
     )
     require(
         "rollout.maxUnavailable",
@@ -234,16 +227,16 @@ def _with_apply_time_rules(spec: Json) -> Json:
     require(
         "rollout.maxUnavailable",
         f"type(self) == int ? self > 0 : self.matches('{PERCENT_PATTERN}|^[0-9]+$')",
-        "must be at least 1, or from 1% to 100%; to stop, set paused: true",
+        miglayout.NOT_A_NODE_COUNT,
     )
     for window in ("rollout.windows.*", "schedule.*"):
         require(
             f"{window}.timeZone",
             "self != '' && self != 'Local' && !self.contains(':') && "
             "timestamp(0).getHours(self) >= 0",
-            "must be a time zone like UTC or Europe/Berlin",
+            miglayout.NOT_A_TIME_ZONE,
         )
-    require("schedule.*", "has(self.gpus) || has(self.pool)", ENTRY_REPLACES_NOTHING)
+    require("schedule.*", "has(self.gpus) || has(self.pool)", miglayout.ENTRY_REPLACES_NOTHING)
     require(
         "schedule",
         "self.all(entry, self.exists_one(other, other.name == entry.name))",

@@ -1,36 +1,34 @@
-"""The MigLayout resource. Docstrings here are what `kubectl explain` prints."""
+"""The spec of a MigLayout. Docstrings here are what `kubectl explain` prints."""
 
 import re
 from collections.abc import Collection, Iterator
-from datetime import datetime, timedelta
-from typing import Annotated, Literal, Self, get_args
+from typing import Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 import pydantic
 
 from migwright.api import labels
-from migwright.api.conditions import Condition
-from migwright.api.edits import Edit
+from migwright.api.field_types import Counts, Device, Duration, Model, Sizes, Totals
 from migwright.api.selectors import LabelSelector
 from migwright.documents.models import Frozen
 from migwright.hardware.names import (
     MAX_GPUS,
-    PCI_ADDRESS_PATTERN,
-    UUID_PATTERN,
     WHOLE,
-    parse_device,
-    parse_profile,
+    may_mean_the_same,
 )
 
 NOT_STORED = "defaultIsNotStored"
 """Marks a field that the API server must not fill in, since release 0.1.0 would refuse it."""
 MAX_RULES = 64
 MAX_SCHEDULE_ENTRIES = 16
-MOST_SLICES = 7
-MAX_POOL_COUNT = 1_000_000
-DURATION_PATTERN = "^(?:([0-9]{1,4})h)?(?:([0-9]{1,5})m)?(?:([0-9]{1,6})s)?$"
 TIME_PATTERN = "^([01][0-9]|2[0-3]):[0-5][0-9]$"
 PERCENT_PATTERN = "^([1-9][0-9]?|100)%$"
+
+# The API server gives these messages too, from the rules in the CRD.
+OFF_WITH_INSTANCES = "a GPU with migEnabled: false cannot have instances"
+RULE_ASKS_NOTHING = "give instances, or migEnabled: false"
+NOT_A_TIME_ZONE = "must be a time zone like UTC or Europe/Berlin"
+NOT_A_NODE_COUNT = "must be at least 1, or from 1% to 100%; to stop, set paused: true"
 WHOLE_BESIDE_FLOOR = "a GPU that always has instances cannot be whole: use pool.minimum instead"
 MODE_ONLY_STANDS_ALONE = (
     "modeOnly turns MIG on and leaves the instances alone: "
@@ -40,78 +38,6 @@ ENTRY_REPLACES_NOTHING = "give gpus, pool or both"
 
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 DAYS = get_args(Day)
-
-
-def to_timedelta(text: object) -> timedelta:
-    match = re.match(DURATION_PATTERN, text) if isinstance(text, str) else None
-    hours, minutes, seconds = map(int, match.groups("0")) if match else (0, 0, 0)
-    if not hours + minutes + seconds:
-        raise ValueError("must be a duration above zero, like 90s, 10m or 1h30m")
-    return timedelta(hours=hours, minutes=minutes, seconds=seconds)
-
-
-def _check_duration(text: object) -> object:
-    to_timedelta(text)
-    return text
-
-
-def _check_profiles(given: Collection[str]) -> Collection[str]:
-    if WHOLE in map(str.lower, given):
-        raise ValueError("whole is no instance: set migEnabled: false, or put it in onDemand")
-    return _check_sizes(given)
-
-
-def _check_sizes(given: Collection[str]) -> Collection[str]:
-    names = [WHOLE if name.lower() == WHOLE else parse_profile(name) for name in given]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"{repeated[0]} is given twice")
-    return given
-
-
-def _check_totals(given: dict[str, int]) -> dict[str, int]:
-    _check_sizes(given)
-    return {
-        WHOLE if name.lower() == WHOLE else str(parse_profile(name)): count
-        for name, count in given.items()
-    }
-
-
-def may_mean_the_same(one: str, other: str) -> bool:
-    """Whether the two name one profile on some model, as 1g and 1g.10gb do."""
-    if WHOLE in (one, other):
-        return one == other
-    a, b = parse_profile(one), parse_profile(other)
-    if None in (a.memory_gb, b.memory_gb):
-        return (a.compute, a.slices, a.suffix) == (b.compute, b.slices, b.suffix)
-    return a == b
-
-
-Duration = Annotated[str, pydantic.BeforeValidator(_check_duration)]
-Count = Annotated[int, pydantic.Field(strict=True, ge=0, le=1000)]
-Counts = Annotated[
-    dict[str, Count], pydantic.Field(max_length=16), pydantic.AfterValidator(_check_profiles)
-]
-# A profile's spelling is left alone, because it is part of the layout's digest.
-Size = Annotated[
-    str,
-    pydantic.Field(max_length=40),
-    pydantic.AfterValidator(lambda name: WHOLE if name.lower() == WHOLE else name),
-]
-"""A profile, or `whole`."""
-Sizes = Annotated[
-    tuple[Size, ...], pydantic.Field(max_length=16), pydantic.AfterValidator(_check_sizes)
-]
-Totals = Annotated[
-    dict[str, Annotated[int, pydantic.Field(strict=True, ge=0, le=MAX_POOL_COUNT)]],
-    pydantic.Field(max_length=16),
-    pydantic.AfterValidator(_check_totals),
-]
-Device = Annotated[
-    int | str,
-    pydantic.BeforeValidator(parse_device),
-    pydantic.WithJsonSchema({"minimum": 0, "pattern": f"^({PCI_ADDRESS_PATTERN}|{UUID_PATTERN})$"}),
-]
-Model = Annotated[str, pydantic.Field(min_length=1, max_length=96)]
 
 
 class GpuRule(Frozen):
@@ -141,9 +67,9 @@ class GpuRule(Frozen):
                 raise ValueError(MODE_ONLY_STANDS_ALONE)
             return self
         if self.mig_enabled is False and (self.instances or self.on_demand):
-            raise ValueError("a GPU with migEnabled: false cannot have instances")
+            raise ValueError(OFF_WITH_INSTANCES)
         if self.mig_enabled is None and self.instances is None and not self.on_demand:
-            raise ValueError("give instances, or migEnabled: false")
+            raise ValueError(RULE_ASKS_NOTHING)
         if WHOLE in (self.on_demand or ()) and any((self.instances or {}).values()):
             raise ValueError(WHOLE_BESIDE_FLOOR)
         return self
@@ -229,7 +155,7 @@ class Window(Frozen):
         try:
             ZoneInfo(name)
         except (ValueError, LookupError, OSError):
-            raise ValueError("must be a time zone like UTC or Europe/Berlin") from None
+            raise ValueError(NOT_A_TIME_ZONE) from None
         return name
 
 
@@ -279,7 +205,7 @@ class Rollout(Frozen):
             return value
         if isinstance(value, str) and re.fullmatch("[1-9][0-9]{0,8}", value):
             raise ValueError(f'"{value}" is text: write {value} with no quotes, or a percentage')
-        raise ValueError("must be at least 1, or from 1% to 100%; to stop, set paused: true")
+        raise ValueError(NOT_A_NODE_COUNT)
 
     def allowed(self, nodes: int) -> int:
         if isinstance(self.max_unavailable, int):
@@ -336,63 +262,3 @@ class MigLayoutSpec(Policy):
                 if key in labels.CHANGED_BY_LAYOUTS:
                     raise ValueError(f"a layout changes {key}: choose GPUs with gpus[].models")
         return selector
-
-
-class PoolStatus(Frozen):
-    """The instances of one profile on all the layout's nodes."""
-
-    profile: str
-    """The profile as the layout names it, or whole."""
-    total: int
-    """How many exist on nodes that take pods."""
-    free: int
-    """How many of them no pod or process holds."""
-    minimum: int
-    """How many should exist."""
-    spare: int
-    """How many should be free."""
-    waiting: int
-    """How many pods wait for one."""
-
-
-class ScheduleStatus(Frozen):
-    """Where the layout is in its schedule."""
-
-    active: str | None = None
-    """The name of the active entry. It is absent while spec.gpus and spec.pool apply."""
-    next: datetime | None = None
-    """When the next switch comes."""
-
-
-class Revision(Frozen):
-    """A spec that the layout has had."""
-
-    number: int
-    """The layout's generation at the time."""
-    edit: Edit
-    """Who made it."""
-    spec: str
-    """The spec, as JSON."""
-
-
-class MigLayoutStatus(Frozen):
-    """How far the layout has got."""
-
-    observed_generation: int = -1
-    """The generation that this status describes."""
-    conditions: tuple[Condition, ...] = ()
-    """Ready, and Reconciling or Stalled."""
-    nodes: int = 0
-    """How many nodes have this layout as their source."""
-    ready: int = 0
-    """How many of them hold it and offer its devices."""
-    changing: int = 0
-    """How many of them have a change under way."""
-    stalled: int = 0
-    """How many of them need a person."""
-    pool: tuple[PoolStatus, ...] | None = None
-    """With spec.pool, the totals of each profile."""
-    schedule: ScheduleStatus | None = None
-    """With spec.schedule, the active entry and the next switch."""
-    revisions: tuple[Revision, ...] | None = None
-    """The last specs, oldest first, to which `kubectl mig undo` can go back."""

@@ -7,7 +7,7 @@ import pydantic
 
 from migwright.documents.models import Frozen, Json
 from migwright.hardware.inventory import Gpu, GpuState, StoredPlacements
-from migwright.hardware.node_file import MAX_GPUS
+from migwright.hardware.names import MAX_GPUS
 
 PROTOCOL = 1
 

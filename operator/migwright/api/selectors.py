@@ -7,6 +7,8 @@ import pydantic
 
 from migwright.documents.models import Frozen, Json
 
+VALUES_DO_NOT_SUIT = "In and NotIn need values; Exists and DoesNotExist take none"
+
 LabelValue = Annotated[str, pydantic.Field(max_length=63)]
 
 
@@ -21,7 +23,7 @@ class Requirement(Frozen):
     @pydantic.model_validator(mode="after")
     def _values_suit_the_operator(self) -> Self:
         if bool(self.values) != (self.operator in ("In", "NotIn")):
-            raise ValueError("In and NotIn need values; Exists and DoesNotExist take none")
+            raise ValueError(VALUES_DO_NOT_SUIT)
         return self
 
     def holds(self, labels: Mapping[str, str]) -> bool:

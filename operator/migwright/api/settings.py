@@ -4,8 +4,9 @@ from typing import Literal
 
 import pydantic
 
+from migwright.api.field_types import Duration
 from migwright.api.labels import APP, COMPONENT, GROUP
-from migwright.api.miglayout import Duration, Policy
+from migwright.api.miglayout import Policy
 from migwright.api.selectors import LabelSelector
 from migwright.documents.models import Frozen
 from migwright.hardware.strategy import Strategy

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterable
 
 from migwright.api.conditions import Phase, Reason, Verdict
+from migwright.api.field_types import to_timedelta
 from migwright.api.labels import RELEASED
-from migwright.api.miglayout import to_timedelta
 from migwright.api.mignode import Change, Failure, Level, Stage
 from migwright.api.orders import Report
 from migwright.arbiter.ledger import Cost

@@ -14,9 +14,10 @@ from migwright.devices import holders
 from migwright.hardware.node_file import GpuNode
 from migwright.planning.planner import Plan
 from migwright.planning.pool.capacity import NodeCapacity
-from migwright.planning.room import Drain, Room, Seeker
+from migwright.planning.room import Drain, PodToPlace, Room
 from migwright.planning.scheduling.scheduler import Scheduler
 from migwright.policies.demand.index import DemandIndex
+from migwright.policies.demand.supply import needs_of
 from migwright.policies.scheduling import scheduler_of
 from migwright.text import some_of
 from migwright.view import capacity
@@ -83,7 +84,7 @@ class RoomModel:
         self, view: ClusterView, index: DemandIndex, now: datetime, ahead: Iterable[Evictions] = ()
     ) -> None:
         self._view, self.at = view, now
-        waiting = (_seeker(pod) for pod in view.pods.values() if pod.waiting)
+        waiting = (_to_place(pod) for pod in view.pods.values() if pod.waiting)
         scheduler = scheduler_of(view)
         self._room = Room(scheduler, _open_nodes(view, index, scheduler, now), waiting)
         for each in ahead:
@@ -136,9 +137,9 @@ class RoomModel:
     def _may_preempt(self, pod: Pod) -> bool:
         """Whether kube-scheduler might make room for its replacement."""
         scheduler = self._room.scheduler
-        eligible = scheduler.eligible(pod) & ~scheduler.bits([pod.node])
+        eligible = scheduler.eligible(pod) & ~scheduler.node_set([pod.node])
         return any(
-            scheduler.bits([other.node]) & eligible
+            scheduler.node_set([other.node]) & eligible
             for resource in pod.requests or [""]
             for other in itertools.takewhile(
                 lambda each: each.priority < pod.priority, self._by_priority[resource]
@@ -239,10 +240,10 @@ def _may_be_cut(view: ClusterView, name: str, record: MigNodeSpec) -> bool:
     return any(rule.on_demand for rule in source.layout.rules)
 
 
-def _replacements(pods: Iterable[Pod]) -> list[Seeker]:
+def _replacements(pods: Iterable[Pod]) -> list[PodToPlace]:
     """A pod that is leaving has been replaced already, unless its replacement needs its name."""
-    return [_seeker(pod) for pod in pods if not pod.terminating or pod.owner == "StatefulSet"]
+    return [_to_place(pod) for pod in pods if not pod.terminating or pod.owner == "StatefulSet"]
 
 
-def _seeker(pod: Pod) -> Seeker:
-    return Seeker(pod, tuple(sorted(capacity.plain(pod.requests).elements())), pod.priority)
+def _to_place(pod: Pod) -> PodToPlace:
+    return PodToPlace(pod, needs_of(pod), pod.priority)

@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Iterable
 
 from migwright.api.conditions import Phase, Reason, Verdict
-from migwright.api.miglayout import to_timedelta
+from migwright.api.field_types import to_timedelta
 from migwright.api.mignode import Change, Failure, Stage, Victim
 from migwright.api.orders import Report
 from migwright.change.assignment import Assignment
 from migwright.change.steps import End, Hold, Store
 from migwright.devices import holders, neighbours
 from migwright.hardware.inventory import GpuState
-from migwright.planning.planner import Plan, Terms, plan_states
+from migwright.planning.planner import Plan, PlanOptions, plan_states
 from migwright.text import some_of
 from migwright.view.objects import Pod
 from migwright.view.observed import Observed
@@ -72,7 +72,7 @@ class ActiveChange:
         assert strategy is not None  # No change begins without one, and it is never forgotten.
         node = holders.gpu_node(self.seen, report, strategy, change.policy)
         # Like kubectl drain, `evict: Node` does not chase pods that come later and hold nothing.
-        return plan_states(targets, node, Terms(mode_stuck=change.may_reboot))
+        return plan_states(targets, node, PlanOptions(mode_stuck=change.may_reboot))
 
     def verdict(self, message: str, reason: Reason | None = None) -> Verdict:
         phase, usual = _SHOWN[self.change.stage]

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from migwright.api.conditions import Phase, Reason, Verdict
-from migwright.api.miglayout import to_timedelta
+from migwright.api.field_types import to_timedelta
 from migwright.api.mignode import Reading
 from migwright.api.orders import Report
 from migwright.change.steps import Hold, Store

@@ -7,6 +7,7 @@ from migwright.cli.common import WRONG_USE, fail
 from migwright.documents.errors import InputError
 from migwright.hardware import node_file
 from migwright.hardware.catalogue import Catalogue
+from migwright.hardware.names import MAX_GPUS
 from migwright.hardware.node_file import GpuEntry, GpuNode, NodeFile
 from migwright.hardware.strategy import Strategy
 from migwright.layout.files import NamedLayout, read_layouts
@@ -39,8 +40,8 @@ def node_of(models: Sequence[str], strategy: Strategy, catalogue: Catalogue) -> 
     for text in models:
         model, equals, count = text.partition("=")
         number = int(count) if count.isdecimal() and len(count) < 4 else int(not equals)
-        if not 0 < number <= node_file.MAX_GPUS - len(entries):
-            raise InputError(f"a node has 1 to {node_file.MAX_GPUS} GPUs", field=f"--gpu {text}")
+        if not 0 < number <= MAX_GPUS - len(entries):
+            raise InputError(f"a node has 1 to {MAX_GPUS} GPUs", field=f"--gpu {text}")
         entries += [GpuEntry(model=model)] * number
     try:
         return node_file.resolve(NodeFile(strategy=strategy, gpus=tuple(entries)), catalogue)

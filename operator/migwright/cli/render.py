@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from migwright.api.miglayout import PoolStatus
+from migwright.api.miglayout_status import PoolStatus
 from migwright.cli.common import diagnostic, printable, wrap
 from migwright.hardware import profiles
 from migwright.hardware.inventory import Gpu, GpuState, Placement

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from migwright.api.miglayout import to_timedelta
+from migwright.api.field_types import to_timedelta
 from migwright.arbiter.arbiter import Arbiter
 from migwright.controller import events
 from migwright.kube.cache import Cache

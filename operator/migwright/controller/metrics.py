@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from migwright.api.conditions import CHANGING, Phase
-from migwright.api.miglayout import PoolStatus
+from migwright.api.miglayout_status import PoolStatus
 from migwright.api.mignode import MigNodeSpec, Stage
 from migwright.change import marks
 from migwright.controller.pod_metrics import PodMetrics

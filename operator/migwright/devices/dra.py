@@ -14,7 +14,7 @@ from migwright.api.orders import Report
 from migwright.devices.blockers import CLAIMED
 from migwright.devices.provider import Slot, Stock, slots_by_uuid
 from migwright.hardware.strategy import Strategy, offers
-from migwright.hardware.usage import Holder, stranger
+from migwright.hardware.usage import Holder, non_pod_holder
 from migwright.text import some_of
 from migwright.view.objects import Claim, Device, Provides
 from migwright.view.observed import Observed
@@ -38,12 +38,12 @@ class Dra:
         for claim, slots in _held(seen, report):
             if claim.unreadable or is_down:
                 cause = _UNREADABLE if claim.unreadable else _DRIVER_DOWN
-                users = [stranger(f"claim {claim.name}", cause)]
+                users = [non_pod_holder(f"claim {claim.name}", cause)]
             elif live := [seen.live_pods[uid] for uid in claim.pod_uids if uid in pods]:
                 # Clients are paused before anything is destroyed.
                 users = [pods[pod.uid] for pod in live if not pod.is_client]
             else:
-                users = [stranger(f"claim {claim.name}", CLAIMED)]
+                users = [non_pod_holder(f"claim {claim.name}", CLAIMED)]
             yield from ((slot, user) for slot in slots for user in users)
 
     def offered(self, seen: Observed, report: Report) -> list[tuple[str, str]]:

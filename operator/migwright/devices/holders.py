@@ -13,7 +13,7 @@ from migwright.devices.provider import Slot
 from migwright.hardware.inventory import Process
 from migwright.hardware.node_file import GpuNode
 from migwright.hardware.strategy import Strategy, plain_device
-from migwright.hardware.usage import Holder, Usage, host_process, stranger
+from migwright.hardware.usage import Holder, Usage, host_process, non_pod_holder
 from migwright.view.observed import Observed
 
 
@@ -26,7 +26,7 @@ def gpu_node(seen: Observed, report: Report, strategy: Strategy, policy: Disrupt
     for slot, process in _processes(report):
         pod = seen.live_pods.get(process.pod_uid or "")
         if pod is None and process.pod_uid:
-            held[slot].add(stranger(f"a process of pod {process.pod_uid}", blockers.GONE))
+            held[slot].add(non_pod_holder(f"a process of pod {process.pod_uid}", blockers.GONE))
         elif pod is None:
             held[slot].add(host_process(process.name or "unknown"))
         elif not pod.is_client:  # Clients are paused before anything is destroyed.

@@ -9,7 +9,7 @@ from migwright.api.orders import Report
 from migwright.devices.blockers import GONE
 from migwright.devices.provider import Slot, Stock, slots_by_uuid
 from migwright.hardware.strategy import Strategy, offers, plain_device, plain_resource
-from migwright.hardware.usage import Holder, stranger
+from migwright.hardware.usage import Holder, non_pod_holder
 from migwright.text import some_of
 from migwright.view import capacity
 from migwright.view.objects import Pod, Provides
@@ -119,7 +119,7 @@ def _allocated(
             if slot := slots.get(plain_device(device_id)):
                 listed[allocation.pod, allocation.resource] += 1
                 attributed.add(device_id)  # One replica of a shared device does not fill it.
-                holder = holders[pod.uid] if pod else stranger(f"pod {allocation.pod}", GONE)
+                holder = holders[pod.uid] if pod else non_pod_holder(f"pod {allocation.pod}", GONE)
                 yield slot, holder
                 if allocation.by_index:  # After any change, its index may be another's instance.
                     yield (slot[0], None), holder

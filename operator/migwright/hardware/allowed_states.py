@@ -28,13 +28,13 @@ class AllowedStates:
         found = [placed for wanted in _grown(table, floor, extras) for placed in wanted]
         self._bits = {p: 1 << n for n, p in enumerate(dict.fromkeys(itertools.chain(*found)))}
         self.slots = {bit: placed for placed, bit in self._bits.items()}
-        self.of: dict[str, list[int]] = {}
+        self.slots_of: dict[str, list[int]] = {}
         """The slots of each profile."""
         for placed, bit in self._bits.items():
-            self.of.setdefault(placed.profile, []).append(bit)
+            self.slots_of.setdefault(placed.profile, []).append(bit)
 
         masks = dict.fromkeys(map(self.mask, found))
-        optional = [bit for name in self.profiles for bit in self.of.get(name, ())]
+        optional = [bit for name in self.profiles for bit in self.slots_of.get(name, ())]
         # Keep the states with no room for another instance: the fullest and coarsest first.
         full = (m for m in masks if not any(not m & bit and m | bit in masks for bit in optional))
         self.states = sorted(full, key=lambda mask: (-self.size(mask), mask.bit_count()))
@@ -42,7 +42,7 @@ class AllowedStates:
         """The slot that stands for MIG off, if that is allowed."""
         if whole:
             self.profiles = (WHOLE, *self.profiles)
-            self.slices[WHOLE], self.of[WHOLE] = whole_gpu(table).slices, [self.whole]
+            self.slices[WHOLE], self.slots_of[WHOLE] = whole_gpu(table).slices, [self.whole]
             self.states = [self.whole, *filter(None, self.states)]
         self._possible = {part for state in self.states for part in _subsets(state)}
         self.place = functools.lru_cache(maxsize=1 << 14)(self._place)
@@ -62,10 +62,10 @@ class AllowedStates:
         return by_start(placed for bit, placed in self.slots.items() if mask & bit)
 
     def size(self, mask: int) -> int:
-        return sum(self.slices[profile] * self.count(profile, mask) for profile in self.of)
+        return sum(self.slices[profile] * self.count(profile, mask) for profile in self.slots_of)
 
     def count(self, profile: str, mask: int) -> int:
-        return sum(bool(mask & slot) for slot in self.of.get(profile, ()))
+        return sum(bool(mask & slot) for slot in self.slots_of.get(profile, ()))
 
     def complete(self, needed: int, present: int) -> int:
         """The state that has what is needed, and destroys least of what is present."""
@@ -82,7 +82,7 @@ class AllowedStates:
         return max(filter(None, ways), key=lambda way: way[0], default=None)
 
     def _clear(self, fixed: int, profile: str) -> list[int]:
-        slots = self.of.get(profile, ())
+        slots = self.slots_of.get(profile, ())
         return [bit for bit in slots if not fixed & bit and fixed | bit in self._possible]
 
 

@@ -34,7 +34,7 @@ class Placement(Frozen):
     def __str__(self) -> str:
         return f"{self.profile} at {self.start}"
 
-    def spelt(self) -> str:
+    def to_text(self) -> str:
         """`3g.40gb@4`, or `3g.40gb@4/2+1` if it is split into compute instances."""
         split = "" if self.is_whole else "/" + "+".join(map(str, self.compute))
         return f"{self.profile}@{self.start}{split}"
@@ -59,12 +59,12 @@ def _as_text(read: Callable[[str], object], write: Callable[[Any], str]) -> Any:
     )
 
 
-StoredPlacement = Annotated[Placement, *_as_text(_read_placement, Placement.spelt)]
+StoredPlacement = Annotated[Placement, *_as_text(_read_placement, Placement.to_text)]
 StoredPlacements = Annotated[
     tuple[Placement, ...],
     *_as_text(
         lambda text: tuple(map(_read_placement, text.split())),
-        lambda placements: " ".join(map(Placement.spelt, placements)),
+        lambda placements: " ".join(map(Placement.to_text, placements)),
     ),
 ]
 

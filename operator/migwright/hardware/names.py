@@ -14,6 +14,8 @@ WHOLE = "whole"
 """Stands for a GPU with MIG off, in `onDemand` and `pool`."""
 NVIDIA = 0x10DE
 MAX_GPUS = 64
+MOST_SLICES = 7
+"""No GPU has more compute slices."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,9 +60,23 @@ def device_name(profile: str, compute: int) -> str:
     return str(dataclasses.replace(parse_profile(profile), compute=compute))
 
 
+def may_mean_the_same(one: str, other: str) -> bool:
+    """Whether the two name one profile on some model, as 1g and 1g.10gb do."""
+    if WHOLE in (one, other):
+        return one == other
+    a, b = parse_profile(one), parse_profile(other)
+    if None in (a.memory_gb, b.memory_gb):
+        return (a.compute, a.slices, a.suffix) == (b.compute, b.slices, b.suffix)
+    return a == b
+
+
 def label_spelling(profile: str) -> str:
     """Spell a profile as resource names and label values do, which cannot hold a plus."""
     return profile.replace("+", ".")
+
+
+def from_label_spelling(text: str) -> str:
+    return text.replace("gb.", "gb+")
 
 
 def parse_pci_address(text: str) -> str | None:

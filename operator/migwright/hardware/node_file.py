@@ -8,16 +8,14 @@ import pydantic
 
 from migwright.documents.errors import InputError
 from migwright.documents.models import Frozen, Json
-from migwright.hardware import names, placement
+from migwright.hardware import placement
 from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.inventory import Gpu, Instance, Process, by_start
 from migwright.hardware.model_names import words
-from migwright.hardware.names import PciId, parse_pci_address, parse_profile
+from migwright.hardware.names import MAX_GPUS, PciId, parse_pci_address, parse_profile
 from migwright.hardware.profiles import MAX_AXIS, Start, StoredTable, find_profile, nearest_profile
 from migwright.hardware.strategy import Strategy
 from migwright.hardware.usage import Holder, Usage, host_process
-
-MAX_GPUS = names.MAX_GPUS
 
 Pods = tuple[Annotated[str, pydantic.Field(min_length=1, max_length=317)], ...]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from migwright.hardware.inventory import Gpu, GpuState
-from migwright.hardware.names import WHOLE, label_spelling
+from migwright.hardware.names import WHOLE, from_label_spelling, label_spelling
 
 Strategy = Literal["none", "single", "mixed"]
 
@@ -53,7 +53,7 @@ def resource_name(profile: str, strategy: Strategy) -> str:
 def profile_name(resource: str) -> str:
     """The profile that a resource of strategy mixed stands for, or `gpu`."""
     name = plain_resource(resource).removeprefix(MIG_PREFIX).removeprefix("nvidia.com/")
-    return name.replace("gb.", "gb+")
+    return from_label_spelling(name)
 
 
 def offers(gpu: Gpu, strategy: Strategy) -> Iterator[Offer]:

@@ -17,12 +17,12 @@ class Holder:
     """Why it cannot be evicted, and the way out. Empty if it can."""
 
 
-def stranger(name: str, blocker: str) -> Holder:
+def non_pod_holder(name: str, blocker: str) -> Holder:
     return Holder(name, is_pod=False, blocker=blocker)
 
 
 def host_process(name: str) -> Holder:
-    return stranger(f"process {name}", "it belongs to no pod, so stop it on the host")
+    return non_pod_holder(f"process {name}", "it belongs to no pod, so stop it on the host")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 
-from migwright.api.miglayout import Revision
+from migwright.api.miglayout_status import Revision
 from migwright.documents.errors import InputError
 from migwright.documents.models import Json
 from migwright.view.objects import MigLayout

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 from migwright.api.conditions import Reason
-from migwright.api.miglayout import Policy, PoolStatus
+from migwright.api.miglayout import Policy
+from migwright.api.miglayout_status import PoolStatus
 from migwright.api.mignode import Level
 from migwright.devices import blockers
 from migwright.hardware.node_file import GpuNode
@@ -14,12 +15,14 @@ from migwright.hardware.strategy import offers
 from migwright.insight.preview import Impact, NodePreview
 from migwright.layout.files import NamedLayout
 from migwright.layout.rules import Problem
-from migwright.planning.planner import Terms, plan_states
+from migwright.planning.planner import PlanOptions, plan_states
 from migwright.planning.pool import demand
 from migwright.planning.pool.capacity import NodeCapacity, Stock
-from migwright.planning.pool.demand import Decision, NodeCut, PodDemand, Pools
+from migwright.planning.pool.demand import Decision, NodeCut, Pools
+from migwright.planning.pool.draft import PodDemand
 from migwright.planning.pool.eviction_limits import Allowance, EvictionLimits, Occupant
-from migwright.planning.scheduling.scheduler import NodeInfo, PodInfo, Scheduler
+from migwright.planning.scheduling.node_sets import NodeInfo, PodInfo
+from migwright.planning.scheduling.scheduler import Scheduler
 from migwright.policies.demand import evictions, pools, supply
 from migwright.policies.demand.index import DemandIndex, demand_of
 from migwright.policies.scheduling import scheduler_of
@@ -126,9 +129,9 @@ def _with_pool(named: NamedLayout, impact: Impact, cluster: _Cluster) -> Impact:
 
 def _capacity(named: NamedLayout, preview: NodePreview, cluster: _Cluster) -> NodeCapacity:
     node, plan = preview.node, preview.plan
-    terms = Terms(mode_stuck=node.name in cluster.mode_stuck)
+    options = PlanOptions(mode_stuck=node.name in cluster.mode_stuck)
     allowed = (
-        {} if node.name in cluster.paused else supply.allowed_by_gpu(named.layout, node, terms)
+        {} if node.name in cluster.paused else supply.allowed_by_gpu(named.layout, node, options)
     )
     leaving = [each.name for each in plan.victims]
     occupants = cluster.occupants[node.name]
@@ -140,7 +143,7 @@ def _with_cut(preview: NodePreview, cut: NodeCut | None) -> NodePreview:
     if cut is None:
         return preview
     before, node = preview.plan, preview.node
-    plan = plan_states((*before.targets, *cut.targets), node, Terms())
+    plan = plan_states((*before.targets, *cut.targets), node, PlanOptions())
     names = {each.occupant.name for each in cut.displaced}
     plan = dataclasses.replace(
         plan,
@@ -173,7 +176,7 @@ def _rows(
             )
         )
         members.append(dataclasses.replace(pools.member_of(named.name, node), stock=stock))
-    nodes = cluster.scheduler.bits(cluster.occupants)
+    nodes = cluster.scheduler.node_set(cluster.occupants)
     unserved = [
         each.needs
         for each in cluster.waiting

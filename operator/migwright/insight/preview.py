@@ -4,13 +4,14 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from migwright.api.miglayout import Policy, PoolStatus
+from migwright.api.miglayout import Policy
+from migwright.api.miglayout_status import PoolStatus
 from migwright.documents.models import Json
 from migwright.hardware.inventory import Placement
 from migwright.hardware.node_file import GpuNode
 from migwright.layout.files import NamedLayout
 from migwright.layout.rules import Problem, findings
-from migwright.planning.planner import Plan, Terms, plan_layout
+from migwright.planning.planner import Plan, PlanOptions, plan_layout
 from migwright.view import capacity
 
 
@@ -85,7 +86,7 @@ class Impact:
 
 def preview(named: NamedLayout, node: GpuNode, blocks: tuple[Problem, ...] = ()) -> NodePreview:
     policy = named.policy or Policy()
-    plan = plan_layout(named.layout, node, Terms(drain=policy.disruption.evict == "Node"))
+    plan = plan_layout(named.layout, node, PlanOptions(drain=policy.disruption.evict == "Node"))
     warnings = (*plan.warnings, *blocks, *_obstacles(plan, policy))
     evicts = bool(plan.victims) and policy.disruption.evict in ("Affected", "Node")
     return NodePreview(node, dataclasses.replace(plan, warnings=warnings), evicts)

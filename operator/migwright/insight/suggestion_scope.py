@@ -35,7 +35,7 @@ def asked_for(view: ClusterView, nodes: Sequence[GpuNode]) -> Counter[str]:
     scheduler = scheduler_of(view)
     fits: dict[Hashable, bool] = {}
     for pod in (pod for pod in view.pods.values() if pod.waiting):
-        likeness = scheduler.likeness(pod)
+        likeness = scheduler.equivalence_class(pod)
         if likeness not in fits:
             fits[likeness] = any(scheduler.fits(pod, node.name) for node in nodes)
         if fits[likeness]:

@@ -11,7 +11,7 @@ import durationpy
 import pydantic_core
 
 from migwright.api import edits, labels
-from migwright.api.miglayout import MigLayoutStatus, Revision
+from migwright.api.miglayout_status import MigLayoutStatus, Revision
 from migwright.api.mignode import MigNodeSpec, Summary
 from migwright.api.selectors import LabelSelector
 from migwright.api.settings import Settings

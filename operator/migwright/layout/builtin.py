@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from migwright.hardware.inventory import Gpu
-from migwright.hardware.names import ProfileName, parse_profile
+from migwright.hardware.names import ProfileName, from_label_spelling, parse_profile
 from migwright.hardware.profiles import find_profile, whole_gpu
 from migwright.layout.rules import Layout, Rule
 
@@ -48,7 +48,7 @@ def find(name: str) -> Layout | None:
             return Balanced()
         case ["all", spelling]:
             try:
-                profile = parse_profile(spelling.replace("gb.", "gb+"))
+                profile = parse_profile(from_label_spelling(spelling))
             except ValueError:
                 return None
             return Filled(profile=profile) if profile.compute == profile.slices else None

@@ -3,12 +3,11 @@
 import re
 
 from migwright.api import labels
-from migwright.api.miglayout import MOST_SLICES, MigLayoutSpec
+from migwright.api.miglayout import MigLayoutSpec
 from migwright.documents import schema
 from migwright.documents.errors import InputError
 from migwright.documents.models import Json
-from migwright.hardware.names import parse_profile
-from migwright.hardware.node_file import MAX_GPUS
+from migwright.hardware.names import MAX_GPUS, MOST_SLICES, parse_profile
 from migwright.layout.rules import Layout, Rule
 
 

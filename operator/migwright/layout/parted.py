@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from migwright.api.miglayout import Counts
+from migwright.api.field_types import Counts
 from migwright.documents import schema
 from migwright.documents.errors import InputError
 from migwright.documents.models import Frozen

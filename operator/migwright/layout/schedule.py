@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from migwright.api.miglayout import TIME_PATTERN, ScheduleEntry, ScheduleStatus
+from migwright.api.miglayout import TIME_PATTERN, ScheduleEntry
+from migwright.api.miglayout_status import ScheduleStatus
 from migwright.documents.errors import InputError
 from migwright.layout.windows import LOOK_AHEAD, spans
 

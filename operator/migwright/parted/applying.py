@@ -8,11 +8,11 @@ from migwright.driver.gpus import Driver
 from migwright.driver.host import DriverError
 from migwright.hardware.inventory import Gpu, GpuState, Process
 from migwright.hardware.node_file import GpuNode
-from migwright.hardware.usage import Usage, stranger
+from migwright.hardware.usage import Usage, non_pod_holder
 from migwright.layout.rules import Layout, rule_for
 from migwright.parted.hooks import Hooks
 from migwright.planning import orders
-from migwright.planning.planner import GpuPlan, Plan, Terms, plan_layout
+from migwright.planning.planner import GpuPlan, Plan, PlanOptions, plan_layout
 
 Planner = Callable[[GpuNode], Plan]
 
@@ -24,7 +24,7 @@ def node_of(gpus: Sequence[Gpu]) -> GpuNode:
         processes[gpu.index, None] = gpu.processes
         processes |= {(gpu.index, each.placement.start): each.processes for each in gpu.instances}
     holders = {
-        slot: frozenset(stranger(str(each), "it is running") for each in found)
+        slot: frozenset(non_pod_holder(str(each), "it is running") for each in found)
         for slot, found in processes.items()
     }
     return GpuNode("", "none", tuple(gpus), Usage(holders))
@@ -78,7 +78,7 @@ def is_applied(layout: Layout, gpus: Sequence[Gpu], *, mode_only: bool) -> bool:
     rules = {gpu.index: rule_for(gpu, layout.rules_for(gpus)) for gpu in gpus}
     if mode_only:
         return all(not (rule := rules[g.index]) or rule.mig_enabled == g.mig_enabled for g in gpus)
-    plan = plan_layout(layout, node_of(gpus), Terms())
+    plan = plan_layout(layout, node_of(gpus), PlanOptions())
     all_named = all(rules[gpu.index] for gpu in gpus if gpu.mig_capable)
     return all_named and not plan.errors and not any(each.changes for each in plan.gpus)
 

@@ -21,7 +21,7 @@ from migwright.layout.rules import Layout
 from migwright.parted import applying, exporting
 from migwright.parted.checkpoints import Checkpoint
 from migwright.parted.hooks import Hooks
-from migwright.planning.planner import Terms, plan_layout, plan_states
+from migwright.planning.planner import PlanOptions, plan_layout, plan_states
 
 _UNKNOWN_SUBCOMMAND = 3
 _TRUE, _FALSE = ("1", "t", "true"), ("0", "f", "false", "")
@@ -112,7 +112,9 @@ def _run(given: argparse.Namespace) -> None:
     match given.subcommand:
         case "apply":
             layout = _selected(values[_CONFIG], values[_SELECTED])
-            apply(lambda node: plan_layout(layout, node, Terms()), reset=not values[_SKIP_RESET])
+            apply(
+                lambda node: plan_layout(layout, node, PlanOptions()), reset=not values[_SKIP_RESET]
+            )
             print("MIG configuration applied successfully")
         case "assert":
             layout = _selected(values[_CONFIG], values[_SELECTED])
@@ -131,7 +133,9 @@ def _run(given: argparse.Namespace) -> None:
         case "restore":
             with _saying("error parsing checkpoint file"):
                 saved = Checkpoint.read(_read(values[_CHECKPOINT]))
-            apply(lambda node: plan_states(saved.states(node.gpus), node, Terms()), reset=False)
+            apply(
+                lambda node: plan_states(saved.states(node.gpus), node, PlanOptions()), reset=False
+            )
             print("MIG configuration restored successfully")
 
 

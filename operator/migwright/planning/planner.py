@@ -80,7 +80,7 @@ class Plan:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Terms:
+class PlanOptions:
     drain: bool = False
     """Any change drains the node."""
     mode_stuck: bool = False
@@ -90,12 +90,12 @@ class Terms:
         return self.mode_stuck or gpu.reboots_to_switch_mode
 
 
-def plan_layout(layout: Layout, node: GpuNode, terms: Terms) -> Plan:
+def plan_layout(layout: Layout, node: GpuNode, options: PlanOptions) -> Plan:
     """Plan a layout, with the freedom to place its instances anywhere."""
     checked = validate(layout, node.gpus, node.strategy)
     if checked.errors:
         return Plan(errors=checked.errors, warnings=checked.warnings)
-    goals = [_with_mode_chosen(goal, terms) for goal in checked.goals]
+    goals = [_with_mode_chosen(goal, options) for goal in checked.goals]
     moves, exact = _least_disruptive(goals, node.usage)
     plans = []
     disturbed: frozenset[Holder] = frozenset()
@@ -107,33 +107,33 @@ def plan_layout(layout: Layout, node: GpuNode, terms: Terms) -> Plan:
         in_doubt = checked.has_unknown_models and plans[-1].changes
         if in_doubt and (typo := possible_misspelling(layout, written, node.gpus)):
             return Plan(errors=(typo,))
-    warnings = (*_fixed_modes(checked.goals, terms), *checked.warnings)
+    warnings = (*_fixed_modes(checked.goals, options), *checked.warnings)
     warnings = warnings if exact else (_CUT_SHORT, *warnings)
-    return _assess(Plan(tuple(plans), warnings=warnings), disturbed, node.usage, terms)
+    return _assess(Plan(tuple(plans), warnings=warnings), disturbed, node.usage, options)
 
 
-def plan_states(targets: Iterable[GpuState], node: GpuNode, terms: Terms) -> Plan:
+def plan_states(targets: Iterable[GpuState], node: GpuNode, options: PlanOptions) -> Plan:
     """Plan the way to exact placements, on those of the GPUs that the node still has."""
     by_uuid = {target.uuid: target for target in targets}
     gpus = [gpu for gpu in node.gpus if gpu.uuid in by_uuid]
     plans = [GpuPlan(gpu, gpu.resolve(by_uuid[gpu.uuid])) for gpu in gpus]
     disturbed = frozenset[Holder]().union(*(plan.disturbed(node.usage) for plan in plans))
-    return _assess(Plan(tuple(plans)), disturbed, node.usage, terms)
+    return _assess(Plan(tuple(plans)), disturbed, node.usage, options)
 
 
-def _with_mode_chosen(goal: Goal, terms: Terms) -> Goal:
+def _with_mode_chosen(goal: Goal, options: PlanOptions) -> Goal:
     """Where `onDemand` allows both modes, a GPU keeps the one that it has."""
     gpu, rule, fit = goal
     if not fit.whole:
         return goal
-    whole_is_all = not (fit.extras or terms.reboots_to_switch(gpu))
+    whole_is_all = not (fit.extras or options.reboots_to_switch(gpu))
     if whole_is_all or not gpu.mig_enabled:
         return Goal(gpu, dataclasses.replace(rule, mig_enabled=False), _NO_INSTANCES)
     return goal
 
 
-def _fixed_modes(goals: Sequence[Goal], terms: Terms) -> Iterator[Problem]:
-    fixed = [goal for goal in goals if goal.fit.whole and terms.reboots_to_switch(goal.gpu)]
+def _fixed_modes(goals: Sequence[Goal], options: PlanOptions) -> Iterator[Problem]:
+    fixed = [goal for goal in goals if goal.fit.whole and options.reboots_to_switch(goal.gpu)]
     for mig_enabled, stays in ((True, "is never made whole"), (False, "is never cut")):
         if alike := [goal for goal in fixed if goal.gpu.mig_enabled is mig_enabled]:
             gpus = some_of(str(goal.gpu.index) for goal in alike)
@@ -202,14 +202,14 @@ def _disturbed(goal: Goal, move: _Move, usage: Usage) -> frozenset[Holder]:
     return usage.in_the_way(goal.gpu, move.destroyed, reshaped=reshaped)
 
 
-def _assess(plan: Plan, disturbed: frozenset[Holder], usage: Usage, terms: Terms) -> Plan:
+def _assess(plan: Plan, disturbed: frozenset[Holder], usage: Usage, options: PlanOptions) -> Plan:
     if not any(each.changes for each in plan.gpus):
         return plan
     switching = [each.gpu for each in plan.gpus if each.switches_mode]
-    reboots = any(map(terms.reboots_to_switch, switching))
+    reboots = any(map(options.reboots_to_switch, switching))
     level = Level.GPU if switching else Level.INSTANCES
     if reboots:
         level, disturbed = Level.NODE, usage.everyone()
-    elif terms.drain:
+    elif options.drain:
         level, disturbed = Level.NODE, disturbed | usage.drainable
     return dataclasses.replace(plan, level=level, reboots=reboots, disturbed=disturbed)

@@ -12,7 +12,7 @@ from migwright.planning.scheduling.node_sets import NodeSet
 from migwright.planning.scheduling.scheduler import Scheduler
 
 
-class Seeker(NamedTuple):
+class PodToPlace(NamedTuple):
     """A pod that waits for a place, or whose replacement will."""
 
     pod: Schedulable
@@ -24,7 +24,7 @@ class Seeker(NamedTuple):
 class Drain:
     node: str
     victims: Sequence[Schedulable]
-    replacements: Sequence[Seeker]
+    replacements: Sequence[PodToPlace]
     free_afterwards: Mapping[str, int] | None
     """The node's free devices after its change. None asks about the time while it is cordoned."""
 
@@ -32,7 +32,7 @@ class Drain:
 class _Turn(NamedTuple):
     order: tuple[int, bool, int, str]
     """By priority, then those that wait already, then those with the fewest nodes to go to."""
-    seeker: Seeker
+    to_place: PodToPlace
     among: NodeSet
 
 
@@ -40,16 +40,19 @@ class Room:
     """The cluster at one moment. Only `reserve` changes what later questions find."""
 
     def __init__(
-        self, scheduler: Scheduler, nodes: Iterable[NodeCapacity], waiting: Iterable[Seeker] = ()
+        self,
+        scheduler: Scheduler,
+        nodes: Iterable[NodeCapacity],
+        waiting: Iterable[PodToPlace] = (),
     ) -> None:
         """`nodes` are those that take pods now."""
         self.scheduler = scheduler
         self._nodes = {node.name: node for node in nodes}
-        self._open = scheduler.bits(self._nodes)
+        self._open = scheduler.node_set(self._nodes)
         self._offering: dict[Needs, NodeSet] = {(): self._open}
-        self._expected: defaultdict[str, list[Seeker]] = defaultdict(list)
+        self._expected: defaultdict[str, list[PodToPlace]] = defaultdict(list)
         """By node, the replacements for which `reserve` has found a place there."""
-        self._waiting: defaultdict[tuple[Needs, NodeSet], list[Seeker]] = defaultdict(list)
+        self._waiting: defaultdict[tuple[Needs, NodeSet], list[PodToPlace]] = defaultdict(list)
         for each in waiting:
             self._waiting[each.needs, scheduler.eligible(each.pod)].append(each)
 
@@ -62,7 +65,7 @@ class Room:
     def reserve(self, drain: Drain) -> None:
         """Give the victims of a change that is under way their places."""
         placed = self._place([drain], self._nodes)
-        self._open &= ~self.scheduler.bits([drain.node])
+        self._open &= ~self.scheduler.node_set([drain.node])
         for each in drain.replacements:
             if node := placed.get(each.pod.uid):
                 self._expected[node].append(each)
@@ -72,21 +75,21 @@ class Room:
     ) -> dict[str, str]:
         """Return the node of each pod that has found one."""
         scheduler = self.scheduler
-        others, reopened = self._open & ~scheduler.bits(each.node for each in drains), 0
+        others, reopened = self._open & ~scheduler.node_set(each.node for each in drains), 0
         replacements = [each for drain in drains for each in drain.replacements]
         turned_away = [each for drain in drains for each in self._expected[drain.node]]
         for drain in drains:
             if drain.free_afterwards is not None:
                 nodes[drain.node] = NodeCapacity(name=drain.node, free=drain.free_afterwards)
-                reopened |= scheduler.bits([drain.node])
+                reopened |= scheduler.node_set([drain.node])
             for pod in (*drain.victims, *(each.pod for each in self._expected[drain.node])):
                 scheduler.remove(pod)
 
-        def turn(seeker: Seeker, elsewhere: NodeSet, *, is_new: bool) -> _Turn:
-            among = self._nodes_offering(seeker.needs) & elsewhere | reopened
-            among &= scheduler.eligible(seeker.pod)
+        def turn(to_place: PodToPlace, elsewhere: NodeSet, *, is_new: bool) -> _Turn:
+            among = self._nodes_offering(to_place.needs) & elsewhere | reopened
+            among &= scheduler.eligible(to_place.pod)
             return _Turn(
-                (-seeker.priority, is_new, among.bit_count(), seeker.pod.uid), seeker, among
+                (-to_place.priority, is_new, among.bit_count(), to_place.pod.uid), to_place, among
             )
 
         turns = [turn(each, 0, is_new=False) for each in self._rivals(replacements, reopened)]
@@ -95,7 +98,7 @@ class Room:
         ruled_out: defaultdict[Hashable, NodeSet] = defaultdict(int)
         placed = {}
         for _, (pod, needs, _), among in sorted(turns, key=lambda each: each.order):
-            kind = needs, scheduler.likeness(pod), scheduler.openings(pod)
+            kind = needs, scheduler.equivalence_class(pod), scheduler.openings(pod)
             while left := among & ~ruled_out[kind]:
                 # The scheduler does not wait for a cordoned node if another has room.
                 name = scheduler.first(left & others or left)
@@ -104,10 +107,10 @@ class Room:
                     scheduler.place(pod, name)
                     placed[pod.uid] = name
                     break
-                ruled_out[kind] |= scheduler.bits([name])
+                ruled_out[kind] |= scheduler.node_set([name])
         return placed
 
-    def _rivals(self, replacements: Sequence[Seeker], reopened: NodeSet) -> list[Seeker]:
+    def _rivals(self, replacements: Sequence[PodToPlace], reopened: NodeSet) -> list[PodToPlace]:
         """The waiting pods that could take a device which the change makes, and a victim needs."""
         needed = {resource for each in replacements for resource in each.needs}
         return [
@@ -120,5 +123,5 @@ class Room:
     def _nodes_offering(self, needs: Needs) -> NodeSet:
         if needs not in self._offering:
             names = (name for name, node in self._nodes.items() if capacity.offer(node, needs))
-            self._offering[needs] = self.scheduler.bits(names)
+            self._offering[needs] = self.scheduler.node_set(names)
         return self._offering[needs]

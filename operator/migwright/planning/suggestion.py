@@ -12,7 +12,7 @@ from migwright.hardware.inventory import Gpu, count_devices
 from migwright.hardware.node_file import GpuNode
 from migwright.hardware.strategy import WHOLE_GPU, profile_name
 from migwright.layout.rules import Layout
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 
 _WHOLE = profile_name(WHOLE_GPU)
 _BEAM = 2000  # Beyond this many partial choices, the search keeps only the best.
@@ -115,7 +115,9 @@ def _options(gpus: Sequence[tuple[GpuNode, Gpu]], full: Sequence[_Counts]) -> It
         alike.setdefault(_use(node, gpu), []).append(dataclasses.replace(node, gpus=(gpu,)))
     for counts in dict.fromkeys(filter(None, (*full, *now))) or [((_WHOLE, 1),)]:
         layout = Layout.from_spec(MigLayoutSpec.model_validate({"gpus": [_rule(counts)]}))
-        plans = [(plan_layout(layout, each[0], Terms()), len(each)) for each in alike.values()]
+        plans = [
+            (plan_layout(layout, each[0], PlanOptions()), len(each)) for each in alike.values()
+        ]
         if not any(plan.errors for plan, _ in plans):
             evictions = sum(len(plan.disturbed) * times for plan, times in plans)
             offered = Counter({name: count * len(gpus) for name, count in counts})

@@ -9,7 +9,7 @@ from migwright.change.steps import End
 from migwright.devices import blockers
 from migwright.hardware.node_file import GpuNode
 from migwright.layout.rules import Problem
-from migwright.planning.planner import Plan, Terms, plan_layout
+from migwright.planning.planner import Plan, PlanOptions, plan_layout
 from migwright.policies import drift, records
 from migwright.policies.policy import NodePolicy
 from migwright.view.observed import Observed
@@ -68,8 +68,8 @@ def matching_plan(seen: Observed, source: Source, node: GpuNode) -> Plan | None:
 
 def _plan(seen: Observed, source: Source, node: GpuNode) -> Plan:
     drain = source.policy.disruption.evict == "Node"
-    terms = Terms(drain=drain, mode_stuck=seen.record.stuck_mode is not None)
-    return plan_layout(source.layout, node, terms)
+    options = PlanOptions(drain=drain, mode_stuck=seen.record.stuck_mode is not None)
+    return plan_layout(source.layout, node, options)
 
 
 def _still_holds(stall: Stall, seen: Observed, source: Source, plan: Plan) -> bool:

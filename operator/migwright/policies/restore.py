@@ -8,7 +8,7 @@ from migwright.change.assignment import Assignment, is_harmless
 from migwright.change.steps import End
 from migwright.hardware.inventory import Gpu, GpuState
 from migwright.hardware.node_file import GpuNode
-from migwright.planning.planner import Terms, plan_states
+from migwright.planning.planner import PlanOptions, plan_states
 from migwright.policies import drift, layout, records
 from migwright.policies.policy import NodePolicy
 from migwright.view.observed import Observed
@@ -24,7 +24,7 @@ class RestorePolicy(NodePolicy):
             lost = (*held.targets, *_idle_and_whole_by_boot(seen, lost, node))
         if not lost:
             return None
-        plan = plan_states(lost, node, Terms(mode_stuck=seen.record.stuck_mode is not None))
+        plan = plan_states(lost, node, PlanOptions(mode_stuck=seen.record.stuck_mode is not None))
         if not any(gpu.changes for gpu in plan.gpus):
             return None
         disruption, stall, verified = (

@@ -3,7 +3,8 @@
 from migwright.api import labels
 from migwright.change import marks
 from migwright.documents.models import Json
-from migwright.planning.scheduling.scheduler import NodeInfo, Scheduler
+from migwright.planning.scheduling.node_sets import NodeInfo
+from migwright.planning.scheduling.scheduler import Scheduler
 from migwright.planning.scheduling.volumes import Storage
 from migwright.view.cluster import ClusterView
 from migwright.view.objects import Node, Pod

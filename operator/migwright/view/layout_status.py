@@ -5,7 +5,7 @@ from datetime import datetime
 
 from migwright.api import labels
 from migwright.api.conditions import CHANGING, UNEVENTFUL, Phase, Reason, Verdict
-from migwright.api.miglayout import MigLayoutStatus, PoolStatus
+from migwright.api.miglayout_status import MigLayoutStatus, PoolStatus
 from migwright.layout.files import NamedLayout
 from migwright.text import some_of
 

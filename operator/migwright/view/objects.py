@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from migwright.api import labels
 from migwright.api.edits import LabelManager
-from migwright.api.miglayout import MigLayoutStatus, Revision
+from migwright.api.miglayout_status import MigLayoutStatus, Revision
 from migwright.api.mignode import MigNodeSpec, Summary
 from migwright.api.orders import Report
 from migwright.api.selectors import LabelSelector

@@ -64,7 +64,7 @@ def choose(asks: Sequence[Ask], pod: Pod, room: Room, has_time: Callable[[], boo
 
     found = _search(asks, {}, eligible, pod, room, lambda *each: find(*each) is not None)
     node = find(*found) if found else None
-    for among in (eligible, selected, scheduler.bits(room.nodes)):
+    for among in (eligible, selected, scheduler.node_set(room.nodes)):
         found = found or _search(asks, {}, among, pod, room, lambda *_: True)
     assert found is not None  # The largest device holds every ask.
     devices, nodes = found
@@ -117,7 +117,7 @@ def _sizes(devices: Iterable[Device]) -> str:
 def _selected(pod: Pod, room: Room) -> NodeSet:
     """The nodes on which it could ever run, since taints come and go."""
     if pod.node:
-        return room.scheduler.bits([pod.node])
+        return room.scheduler.node_set([pod.node])
     anywhere = (Toleration(operator="Exists"),)
     constraints = Constraints(node_terms=pod.constraints.node_terms, tolerations=anywhere)
     return room.scheduler.eligible(Pod(name=pod.name, uid="", constraints=constraints))

@@ -12,7 +12,7 @@ from migwright.hardware.node_file import GpuNode
 from migwright.insight import impact
 from migwright.layout import offline
 from migwright.layout.files import NamedLayout
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from migwright.view.cluster import ClusterView
 from migwright.webhooks import layout_review
 from migwright.webhooks.answer import Answer
@@ -75,7 +75,7 @@ class LayoutWebhook:
         for mig_node in {each.kind: each for each in mig_nodes}.values():
             if (report := mig_node.report) and (strategy := mig_node.record.strategy):
                 node = GpuNode("", strategy, report.gpus)
-                search = functools.partial(plan_layout, named.layout, node, Terms())
+                search = functools.partial(plan_layout, named.layout, node, PlanOptions())
                 await self._pacer.in_thread(search)
 
 

@@ -9,9 +9,8 @@ from typing import NamedTuple
 from migwright.api.labels import GPU_MEMORY
 from migwright.documents.models import Json
 from migwright.kube import objects
-from migwright.planning.pool.capacity import Needs
+from migwright.policies.demand.supply import needs_of
 from migwright.policies.demand.survey import Survey
-from migwright.view.capacity import plain
 from migwright.view.cluster import ClusterView
 from migwright.view.objects import Pod
 from migwright.webhooks import gpu_memory, pod_spec
@@ -86,10 +85,12 @@ class PodWebhook:
                     continue
                 pod = gpu_memory.simplified(pod)
                 among = (
-                    room.scheduler.bits([pod.node]) if pod.node else room.scheduler.eligible(pod)
+                    room.scheduler.node_set([pod.node])
+                    if pod.node
+                    else room.scheduler.eligible(pod)
                 )
-                if node := room.find(pod, _needs(pod), among, has_time):
-                    room.take(pod, _needs(pod), node)
+                if node := room.find(pod, needs_of(pod), among, has_time):
+                    room.take(pod, needs_of(pod), node)
             self._room_until = began + REUSE_FACTOR * (self._clock() - began)
         return self._room
 
@@ -103,7 +104,3 @@ class PodWebhook:
                 if (pod.namespace, pod.requests) == (new.namespace, new.requests):
                     del self._admitted[index]
                     return
-
-
-def _needs(pod: Pod) -> Needs:
-    return tuple(sorted(plain(pod.requests).elements()))

@@ -36,7 +36,7 @@ class Room:
         self._cut_on_demand: NodeSet = 0
         nodes_by_device: defaultdict[tuple[int, str], NodeSet] = defaultdict(int)
         for names, devices in self._alike_nodes():
-            nodes = self.scheduler.bits(names)
+            nodes = self.scheduler.node_set(names)
             self._cut_on_demand |= nodes * devices.cuts_on_demand
             for resource, size in devices.sizes.items():
                 nodes_by_device[size, resource] |= nodes
@@ -50,7 +50,7 @@ class Room:
         """The first of these nodes where the pod fits, and its devices are free or may be cut."""
         for resource in needs:
             among &= self._offering[resource]
-        alike = self.scheduler.likeness(pod), self.scheduler.openings(pod), needs
+        alike = self.scheduler.equivalence_class(pod), self.scheduler.openings(pod), needs
         full, found = [], None
         for name in self.scheduler.names(among & ~self._full[alike]):
             if not has_time():
@@ -59,7 +59,7 @@ class Room:
                 found = name
                 break
             full.append(name)
-        self._full[alike] |= self.scheduler.bits(full)
+        self._full[alike] |= self.scheduler.node_set(full)
         return found
 
     def take(self, pod: Pod, needs: Needs, name: str) -> None:

@@ -5,7 +5,7 @@ import json
 import sys
 
 from migwright.api.edits import CHANGE_CAUSE
-from migwright.api.miglayout import Revision
+from migwright.api.miglayout_status import Revision
 from migwright.cli import live, render
 from migwright.cli.common import Output, emit, fail, failing_on, printable
 from migwright.cli.views.plan import describe_schedule, show_impact

@@ -16,7 +16,7 @@ from migwright.layout import builtin
 from migwright.layout.conversion import object_name
 from migwright.layout.files import NamedLayout
 from migwright.planning.autoscaling import most_offered
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 
 _TAG_PREFIX = "k8s.io/cluster-autoscaler/node-template/resources/"
 
@@ -36,7 +36,7 @@ def show(
     named = _read_layout(source, config)
     layouts, offered = (named.layout, *named.layout.at_other_times), Counter[str]()
     for layout in layouts:
-        plan = plan_layout(layout, node, Terms())
+        plan = plan_layout(layout, node, PlanOptions())
         if plan.errors:
             fail(f"{shown_name(source)}: {plan.errors[0]}")
         offered |= Counter(most_offered(layout, node, plan))

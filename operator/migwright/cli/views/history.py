@@ -8,7 +8,7 @@ import durationpy
 from rich.text import Text
 
 from migwright.api.mighistory import Entry, MigHistorySpec, Result
-from migwright.api.miglayout import Revision
+from migwright.api.miglayout_status import Revision
 from migwright.cli import live, render
 from migwright.cli.common import WRONG_USE, Output, emit, fail, printable
 from migwright.documents.models import Json

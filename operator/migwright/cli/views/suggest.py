@@ -12,7 +12,7 @@ from migwright.hardware.node_file import GpuNode
 from migwright.insight import slices, suggestion_scope
 from migwright.kube.client import MIG_LAYOUTS, Api
 from migwright.layout.files import from_mig_layout
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from migwright.planning.suggestion import Suggestion, suggest
 from migwright.text import some_of
 from migwright.view.cluster import ClusterView
@@ -99,7 +99,7 @@ def _summary(
     victims: list[str] = []
     if best.evicts or drains:
         parsed = from_mig_layout(layout).layout
-        plans = (plan_layout(parsed, node, Terms(drain=drains)) for node in nodes)
+        plans = (plan_layout(parsed, node, PlanOptions(drain=drains)) for node in nodes)
         victims = [each.name for plan in plans for each in plan.victims]
     yield f"Evicts {some_of(victims) or 'nobody'}."
     if best.left_alone:

@@ -61,7 +61,7 @@ def _obtainable(view: ClusterView, pod: Pod, now: datetime) -> Iterator[_Device]
     """What the nodes that the pod may run on have, or may cut by the demand policy's survey."""
     scheduler, surveys = scheduler_of(view), DemandIndex(view).surveys(now)
     eligible = scheduler.eligible(pod)
-    cuttable = {gpu.uuid: gpu.allowed.of for s in surveys.values() for gpu in s.capacity.gpus}
+    cuttable = {gpu.uuid: gpu.allowed.slots_of for s in surveys.values() for gpu in s.capacity.gpus}
     for node in filter(lambda name: scheduler.contains(eligible, name), view.mig_node_names()):
         seen = view.observe(node, now)
         strategy = seen.record.strategy or "none"

@@ -12,8 +12,9 @@ from datetime import datetime
 from migwright.hardware.strategy import plain_resource
 from migwright.insight.why import claims, missing_device
 from migwright.insight.why.answer import MAP, Answer, describe_command
-from migwright.planning.pool.demand import Refusal
-from migwright.planning.scheduling.scheduler import Filter, Scheduler
+from migwright.planning.pool.refusals import Refusal
+from migwright.planning.scheduling.filters import Filter
+from migwright.planning.scheduling.scheduler import Scheduler
 from migwright.policies.demand.index import DemandIndex
 from migwright.policies.scheduling import scheduler_of
 from migwright.text import some_of

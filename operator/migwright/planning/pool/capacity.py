@@ -168,7 +168,7 @@ def has_enough_slices(node: NodeCapacity, needs: Needs) -> bool:
 @functools.lru_cache(maxsize=1024)
 def profile_of(allowed: AllowedStates, need: str) -> str | None:
     """The profile that a resource, or a name in a pool, means on these GPUs."""
-    for name in allowed.of:
+    for name in allowed.slots_of:
         if need == resource_name(name, "mixed") or need in pool_names(allowed.table, name):
             return name
     return None
@@ -200,7 +200,9 @@ def _best_way(
     profile, before = profile_of(allowed, resource), allowed.place(fixed, claims)
     if profile is None or before is None:
         return None
-    options = [(False, fixed | slot, claims, slot) for slot in allowed.of[profile] if idle & slot]
+    options = [
+        (False, fixed | slot, claims, slot) for slot in allowed.slots_of[profile] if idle & slot
+    ]
     options.append((True, fixed, tuple(sorted((*claims, profile))), 0))
     ways = []
     for cuts, new_fixed, new_claims, slot in options:

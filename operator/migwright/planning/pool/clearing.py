@@ -56,7 +56,7 @@ def vacated(node: NodeCapacity, clearing: Clearing) -> NodeCapacity:
     for index, gpu in enumerate(node.gpus):
         left = _union(node.occupants[each][index] for each in leaving)
         left &= ~_union(masks[index] for masks in staying.values())
-        for profile in gpu.allowed.of if left else ():
+        for profile in gpu.allowed.slots_of if left else ():
             count = gpu.allowed.count(profile, left)
             free[resource_name(profile, "mixed")] -= count * node.replicas
         released = _union(mask for position, mask in clearing.slots if position == index)
@@ -91,7 +91,7 @@ def _in_the_way(
     allowed: AllowedStates, staying: int, removable: int, profiles: tuple[str, ...]
 ) -> tuple[int, ...]:
     """The sets of instances without which the profiles fit, none of which contains another."""
-    slots = [slot for own in allowed.of.values() for slot in own if slot & removable]
+    slots = [slot for own in allowed.slots_of.values() for slot in own if slot & removable]
     found: list[int] = []
     for count in range(1, len(slots) + 1):
         for mask in map(sum, itertools.combinations(slots, count)):

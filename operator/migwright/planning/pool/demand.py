@@ -17,8 +17,6 @@ from migwright.planning.pool.totals import Total
 from migwright.planning.scheduling.node_sets import NodeSet
 from migwright.planning.scheduling.scheduler import Scheduler
 
-__all__ = ["Decision", "NodeCut", "PodDemand", "Pools", "Refusal", "decide"]
-
 
 @dataclasses.dataclass(frozen=True)
 class Pools:

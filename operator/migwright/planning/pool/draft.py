@@ -120,7 +120,7 @@ class Draft:
             self._rankings[which] = Ranking(self.scheduler, self.scheduler.names(among), key)
             self._seen[which] = len(self._updates)
         for name in self._news(which):
-            if self.scheduler.bits([name]) & among:
+            if self.scheduler.node_set([name]) & among:
                 self._rankings[which].update(name)
         return self._rankings[which]
 

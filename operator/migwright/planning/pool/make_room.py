@@ -46,7 +46,7 @@ class RoomMaker:
         self._draft, self._minimums, self._limits = draft, minimums, limits
         pools = {name for name, own in minimums.items() if own} | limits.allowances.keys()
         self._pool_nodes = [node.name for node in draft.nodes.values() if node.pool in pools]
-        self._in_pools = draft.scheduler.bits(self._pool_nodes)
+        self._in_pools = draft.scheduler.node_set(self._pool_nodes)
         self._gpus_left, self._trials_left = MAX_GPUS_SEARCHED, MAX_TRIALS
         self._hopeless: set[Hashable] = set()
 
@@ -58,7 +58,7 @@ class RoomMaker:
         if demand.declined or not nodes or min(self._gpus_left, self._trials_left) <= 0:
             return None
         claimant = Claimant(-demand.rank[0], demand.preempts, demand.workload)
-        alike = scheduler.likeness(pod), demand.needs, claimant
+        alike = scheduler.equivalence_class(pod), demand.needs, claimant
         if alike in self._hopeless:
             return None
 
@@ -220,7 +220,7 @@ class RoomMaker:
 
     @functools.cached_property
     def _everywhere(self) -> int:
-        return self._draft.scheduler.bits(self._draft.nodes)
+        return self._draft.scheduler.node_set(self._draft.nodes)
 
 
 def in_the_way(draft: Draft, demand: PodDemand) -> tuple[Occupant, ...]:

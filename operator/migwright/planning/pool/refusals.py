@@ -78,7 +78,7 @@ class Refuser:
             if len(needs) == 1 or capacity.offer(capacity.emptied(node), needs)
         }
         return _Able(
-            bool(able), self._scheduler.bits(keys), Ranking(self._scheduler, keys, keys.get)
+            bool(able), self._scheduler.node_set(keys), Ranking(self._scheduler, keys, keys.get)
         )
 
 

@@ -13,9 +13,8 @@ import operator
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from migwright.api.miglayout import MOST_SLICES
 from migwright.hardware.allowed_states import AllowedStates, Room
-from migwright.hardware.names import WHOLE, parse_profile
+from migwright.hardware.names import MOST_SLICES, WHOLE, parse_profile
 from migwright.planning.pool import capacity
 from migwright.planning.pool.capacity import GpuCapacity, NodeCapacity
 from migwright.planning.pool.draft import Checkpoint, Draft, Key
@@ -230,7 +229,7 @@ def _best_way(
     if profile is None or before is None:
         return None
     ways = []
-    for slot in (slot for slot in allowed.of[profile] if not slot & unavailable):
+    for slot in (slot for slot in allowed.slots_of[profile] if not slot & unavailable):
         if after := allowed.place(staying | slot, claims):
             cuts = not slot & existing
             loss = (*map(operator.sub, before[0], after[0]), cuts and existing == allowed.whole)

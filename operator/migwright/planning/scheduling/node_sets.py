@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from migwright.documents.models import Json
 from migwright.planning.scheduling.eligibility import (
     NODE_NAME,
+    UNCONSTRAINED,
+    Constraints,
     NodeTerms,
     Requirement,
     Schedulable,
@@ -35,6 +37,20 @@ class NodeInfo:
     pods: tuple[Schedulable, ...] = ()
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PodInfo:
+    """A pod that does not come from a cluster."""
+
+    uid: str
+    namespace: str = "default"
+    labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    cpu: float = 0
+    memory: float = 0
+    constraints: Constraints = UNCONSTRAINED
+    volume_claims: tuple[str, ...] = ()
+    terminating: bool = False
+
+
 class NodeIndex:
     def __init__(self, nodes: Iterable[NodeInfo]) -> None:
         self.by_name = {node.name: node for node in nodes}
@@ -45,7 +61,7 @@ class NodeIndex:
         self._meeting: dict[Requirement, NodeSet] = {}
         self._tolerated: dict[tuple[Toleration, ...], NodeSet] = {}
 
-    def bits(self, names: Iterable[str]) -> NodeSet:
+    def node_set(self, names: Iterable[str]) -> NodeSet:
         return _union(1 << self._positions[name] for name in names if name in self._positions)
 
     def names(self, nodes: NodeSet) -> Iterator[str]:

@@ -10,8 +10,9 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 from migwright.planning.scheduling.eligibility import Schedulable
+from migwright.planning.scheduling.filters import ROUNDING
 from migwright.planning.scheduling.node_sets import NodeSet
-from migwright.planning.scheduling.scheduler import ROUNDING, Scheduler
+from migwright.planning.scheduling.scheduler import Scheduler
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -30,7 +31,7 @@ class Ranking:
         """The node with the lowest key is best, then the first by name. None leaves a node out."""
         self._scheduler, self._key = scheduler, key
         self._entries = {name: (k, name) for name in nodes if (k := key(name)) is not None}
-        self._ranked = scheduler.bits(self._entries)
+        self._ranked = scheduler.node_set(self._entries)
         self._updates: list[_Entry] = []
         self._sorted: dict[NodeSet, _SortedNodes] = {}
         self._queues: dict[Hashable, _Queue] = {}
@@ -53,7 +54,7 @@ class Ranking:
             return None
         queue = _remembered(
             self._queues,
-            (scheduler.likeness(pod), avoid),
+            (scheduler.equivalence_class(pod), avoid),
             lambda: _Queue(nodes.entries, len(self._updates)),
         )
         queue.catch_up(self._updates, scheduler.openings(pod))
@@ -69,7 +70,11 @@ class Ranking:
 
     def update(self, name: str) -> None:
         """Call this whenever the node's key may have changed."""
-        old, key, bit = self._entries.pop(name, None), self._key(name), self._scheduler.bits([name])
+        old, key, bit = (
+            self._entries.pop(name, None),
+            self._key(name),
+            self._scheduler.node_set([name]),
+        )
         new = None if key is None else (key, name)
         self._ranked &= ~bit
         if new:

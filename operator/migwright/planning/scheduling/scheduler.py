@@ -6,109 +6,31 @@ account. To ask about the replacement of a running pod, remove the pod first.
 """
 
 import contextlib
-import dataclasses
-import enum
 import functools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 from migwright.planning.scheduling import eligibility
 from migwright.planning.scheduling.eligibility import (
     NOTHING,
-    UNCONSTRAINED,
-    Constraints,
-    HostPort,
     Requirement,
     Schedulable,
     Spread,
 )
+from migwright.planning.scheduling.filters import (
+    Checks,
+    Filter,
+    FreeResources,
+    Objection,
+    SpreadCheck,
+    requests_of,
+    shortage,
+    topology_objection,
+)
 from migwright.planning.scheduling.node_sets import NodeIndex, NodeInfo, NodeSet
-from migwright.planning.scheduling.topology import Tally, Topology
+from migwright.planning.scheduling.topology import Topology
 from migwright.planning.scheduling.volumes import Storage, VolumeClaim
-
-__all__ = ["Filter", "NodeInfo", "Objection", "PodInfo", "Scheduler"]
-
-ROUNDING = 1e-6  # Sums of millicores are not exact as floats.
-
-
-class Filter(enum.StrEnum):
-    """The check that rules a node out."""
-
-    NODE_AFFINITY = "NodeAffinity"
-    TAINT = "Taint"
-    VOLUME = "Volume"
-    RESOURCES = "Resources"
-    HOST_PORT = "HostPort"
-    POD_AFFINITY = "PodAffinity"
-    POD_ANTI_AFFINITY = "PodAntiAffinity"
-    TOPOLOGY_SPREAD = "TopologySpread"
-
-
-class Objection(NamedTuple):
-    reason: Filter
-    message: str
-    """Follows the node's name in a sentence. It is the same for nodes ruled out alike."""
-    domain: str = ""
-    """`key=value`, if it holds for all nodes with that label and placing a pod may lift it."""
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PodInfo:
-    """A pod that does not come from a cluster."""
-
-    uid: str
-    namespace: str = "default"
-    labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    cpu: float = 0
-    memory: float = 0
-    constraints: Constraints = UNCONSTRAINED
-    volume_claims: tuple[str, ...] = ()
-    terminating: bool = False
-
-
-@dataclasses.dataclass
-class _Free:
-    """What is left of a node."""
-
-    amounts: dict[str, float]
-    ports: Counter[HostPort] = dataclasses.field(default_factory=Counter)
-
-    def take(self, pod: Schedulable, times: int) -> None:
-        for name, amount in _requests(pod):
-            self.amounts[name] = self.amounts.get(name, 0) - amount * times
-        for port in pod.constraints.host_ports:
-            self.ports[port] += times
-
-
-class _SpreadCheck(NamedTuple):
-    tally: Tally
-    domains: int
-    """The larger of how many there are and `minDomains`."""
-    leeway: int
-    """By how many pods a domain may exceed the emptiest before this pod comes."""
-
-    def limit(self) -> int:
-        return self.tally.least(self.domains) + self.leeway
-
-
-class _Checks(NamedTuple):
-    """All that decides where one pod fits. Labels that no selector looks at are not part of it."""
-
-    eligible: NodeSet
-    exclusive_claims: tuple[str, ...]
-    requests: tuple[tuple[str, float], ...]
-    host_ports: tuple[HostPort, ...]
-    affinity: tuple[Tally, ...]
-    attracts_itself: bool
-    anti_affinity: tuple[Tally, ...]
-    repelling: tuple[Tally, ...]
-    spread: tuple[_SpreadCheck, ...]
-
-    def is_first(self) -> bool:
-        """The first of a group of pods that attract each other may go anywhere."""
-        return self.attracts_itself and not any(each.counts for each in self.affinity)
 
 
 class Scheduler:
@@ -122,12 +44,12 @@ class Scheduler:
         self._index = NodeIndex(nodes)
         self._topology = Topology(self._index, namespaces or {})
         self._storage = storage
-        self.bits, self.names = self._index.bits, self._index.names
+        self.node_set, self.names = self._index.node_set, self._index.names
         self.contains, self.first = self._index.contains, self._index.first
         self.removals = 0
         """Goes up whenever a pod leaves a node, after which any objection may be gone."""
-        self._free: dict[str, _Free] = {}
-        self._checks: dict[str, tuple[Schedulable, int, _Checks]] = {}
+        self._free: dict[str, FreeResources] = {}
+        self._checks: dict[str, tuple[Schedulable, int, Checks]] = {}
         self._domain_counts: dict[tuple[str, NodeSet], int] = {}
         self._undo: list[tuple[str, tuple[Schedulable, str] | None]] = []
 
@@ -153,7 +75,7 @@ class Scheduler:
                     return nodes
         return None
 
-    def likeness(self, pod: Schedulable) -> Hashable:
+    def equivalence_class(self, pod: Schedulable) -> Hashable:
         """Pods for which this is equal fit the same nodes."""
         return self._checks_for(pod)
 
@@ -167,7 +89,7 @@ class Scheduler:
             checks.exclusive_claims and self.waits_for(pod)
         ):
             return self._why_ineligible(pod, node)
-        return self._shortage(checks, node) or _topology_objection(
+        return shortage(checks, self._free_on(node)) or topology_objection(
             checks, self._index.by_name[node].labels
         )
 
@@ -217,11 +139,11 @@ class Scheduler:
             for key in self._exclusive_claims(to[0]):
                 self._claim_users[key].add(uid)
 
-    def _free_on(self, name: str) -> _Free:
+    def _free_on(self, name: str) -> FreeResources:
         if name not in self._free:
             node = self._index.by_name[name]
             amounts = {"pods": math.inf, **node.resources, "cpu": node.cpu, "memory": node.memory}
-            free = self._free[name] = _Free(amounts)
+            free = self._free[name] = FreeResources(amounts)
             for pod in node.pods:
                 free.take(pod, 1)
         return self._free[name]
@@ -246,13 +168,13 @@ class Scheduler:
                 return f"PersistentVolumeClaim {key} {problem}"
         return ""
 
-    def _checks_for(self, pod: Schedulable) -> _Checks:
+    def _checks_for(self, pod: Schedulable) -> Checks:
         known, terms = self._checks.get(pod.uid), self._topology.repelling_terms
         if known is None or known[0] is not pod or known[1] != terms:
             known = self._checks[pod.uid] = pod, terms, self._compile(pod)
         return known[2]
 
-    def _compile(self, pod: Schedulable) -> _Checks:
+    def _compile(self, pod: Schedulable) -> Checks:
         index, topology, constraints = self._index, self._topology, pod.constraints
         selected = index.matching(constraints.node_terms)
         tolerated = index.tolerated(constraints.tolerations)
@@ -261,10 +183,10 @@ class Scheduler:
             eligible &= nodes
         # A pod counts for the affinity of another only if it matches all of that one's terms.
         attracting = tuple(term.pods for term in constraints.affinity)
-        return _Checks(
+        return Checks(
             eligible=eligible,
             exclusive_claims=self._exclusive_claims(pod),
-            requests=tuple(each for each in _requests(pod) if each[1]),
+            requests=tuple(each for each in requests_of(pod) if each[1]),
             host_ports=constraints.host_ports,
             affinity=tuple(
                 topology.tally(attracting, term.topology_key, index.all)
@@ -283,7 +205,7 @@ class Scheduler:
 
     def _spread_check(
         self, pod: Schedulable, spread: Spread, selected: NodeSet, tolerated: NodeSet
-    ) -> _SpreadCheck:
+    ) -> SpreadCheck:
         index, key = self._index, spread.topology_key
         # A node counts only if it has the keys of all the pod's spread constraints.
         keys = tuple(Requirement(each.topology_key, "Exists") for each in pod.constraints.spread)
@@ -297,7 +219,7 @@ class Scheduler:
             self._domain_counts[key, nodes] = count
         # Here, and only here, kube-scheduler counts no pod for an empty selector.
         counted = spread.pods._replace(labels=spread.pods.labels or NOTHING)
-        return _SpreadCheck(
+        return SpreadCheck(
             tally=self._topology.tally((counted,), key, nodes, terminating=False),
             domains=max(self._domain_counts[key, nodes], spread.min_domains),
             leeway=spread.max_skew - self._topology.selects(spread.pods, pod),
@@ -321,47 +243,3 @@ class Scheduler:
                 return Objection(Filter.TAINT, message)
         key = next(key for key, nodes in self._volume_nodes(pod) if not self.contains(nodes, node))
         return Objection(Filter.VOLUME, f"cannot reach the volume of PersistentVolumeClaim {key}")
-
-    def _shortage(self, checks: _Checks, node: str) -> Objection | None:
-        free = self._free_on(node)
-        for name, amount in checks.requests:
-            if amount > free.amounts.get(name, 0) + ROUNDING:
-                lack = (
-                    "has its maximum of pods" if name == "pods" else f"has too little free {name}"
-                )
-                return Objection(Filter.RESOURCES, lack)
-        for port in checks.host_ports:
-            if any(map(port.conflicts_with, +free.ports)):
-                return Objection(Filter.HOST_PORT, f"has host port {port.port} in use")
-        return None
-
-
-def _requests(pod: Schedulable) -> tuple[tuple[str, float], ...]:
-    return ("cpu", pod.cpu), ("memory", pod.memory), ("pods", 1), *pod.constraints.resources
-
-
-def _topology_objection(checks: _Checks, labels: Mapping[str, str]) -> Objection | None:
-    for tally in checks.anti_affinity:
-        if labels.get(tally.key) in tally.counts:
-            message = f"has a pod in its {tally.key} that the pod's anti-affinity avoids"
-            return Objection(Filter.POD_ANTI_AFFINITY, message)
-    for tally in checks.repelling:
-        if labels.get(tally.key) in tally.counts:
-            message = f"has a pod in its {tally.key} whose anti-affinity is against the pod"
-            return Objection(Filter.POD_ANTI_AFFINITY, message)
-    for tally in checks.affinity:
-        if tally.key not in labels:
-            message = f"lacks the label {tally.key}, which the pod's affinity needs"
-            return Objection(Filter.POD_AFFINITY, message)
-        if labels[tally.key] not in tally.counts and not checks.is_first():
-            message = f"has no pod in its {tally.key} that the pod's affinity requires"
-            return Objection(Filter.POD_AFFINITY, message, f"{tally.key}={labels[tally.key]}")
-    for check in checks.spread:
-        key = check.tally.key
-        if key not in labels:
-            message = f"lacks the label {key}, over which the pod must be spread"
-            return Objection(Filter.TOPOLOGY_SPREAD, message)
-        if check.tally.counts[labels[key]] > check.limit():
-            message = f"would exceed the pod's maxSkew over {key}"
-            return Objection(Filter.TOPOLOGY_SPREAD, message, f"{key}={labels[key]}")
-    return None

@@ -5,16 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 
-from migwright.api.miglayout import Policy, Pool, PoolStatus
+from migwright.api.miglayout import Policy, Pool
+from migwright.api.miglayout_status import PoolStatus
 from migwright.api.mignode import Eviction
 from migwright.hardware.names import WHOLE
 from migwright.hardware.strategy import MIG_PREFIX
 from migwright.layout import windows
 from migwright.planning.pool import demand, make_room, totals
 from migwright.planning.pool.capacity import NodeCapacity
-from migwright.planning.pool.demand import Decision, PodDemand, Pools, Refusal
-from migwright.planning.pool.draft import Draft
+from migwright.planning.pool.demand import Decision, Pools
+from migwright.planning.pool.draft import Draft, PodDemand
 from migwright.planning.pool.eviction_limits import EvictionLimits
+from migwright.planning.pool.refusals import Refusal
 from migwright.planning.scheduling.scheduler import Scheduler
 from migwright.policies.demand import evictions, pools, refusals, supply
 from migwright.policies.demand.pools import Member
@@ -178,7 +180,7 @@ class DemandIndex:
         waiting = [each for _, each in self.waiting.values()]
         if waiting:
             scheduler = scheduler_of(self._view)
-            nodes = scheduler.bits(self._members_of(layout, now))
+            nodes = scheduler.node_set(self._members_of(layout, now))
             waiting = [each for each in waiting if scheduler.eligible(each.pod) & nodes]
         return self._status(layout, now, waiting)
 

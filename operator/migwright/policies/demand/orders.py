@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from migwright.api.miglayout import to_timedelta
+from migwright.api.field_types import to_timedelta
 from migwright.api.mignode import Cause, Cut, Eviction, MigNodeSpec, Stage
-from migwright.planning.pool.demand import Decision, NodeCut, PodDemand
+from migwright.planning.pool.demand import Decision, NodeCut
+from migwright.planning.pool.draft import PodDemand
 from migwright.planning.pool.eviction_limits import Occupant
 from migwright.policies.demand.index import DemandIndex
 from migwright.policies.demand.survey import Survey

@@ -9,7 +9,7 @@ from migwright.change.assignment import Assignment
 from migwright.change.steps import End
 from migwright.devices import blockers
 from migwright.hardware.node_file import GpuNode
-from migwright.planning.planner import Terms, plan_states
+from migwright.planning.planner import PlanOptions, plan_states
 from migwright.policies import layout, records
 from migwright.policies.demand import evictions
 from migwright.policies.policy import NodePolicy, Place
@@ -30,8 +30,8 @@ class DemandPolicy(NodePolicy):
             return None
         if (held := layout.matching_plan(seen, source, node)) is None:
             return None
-        terms = Terms(mode_stuck=seen.record.stuck_mode is not None)
-        plan = plan_states((*held.targets, *cut.targets), node, terms)
+        options = PlanOptions(mode_stuck=seen.record.stuck_mode is not None)
+        plan = plan_states((*held.targets, *cut.targets), node, options)
         disruption = source.policy.disruption
         named = [seen.live_pods[each.uid] for each in cut.evictions if each.uid in seen.live_pods]
         # A pod may be in the way by its CPU or by its other devices, and keep its instance.

@@ -4,15 +4,16 @@ import dataclasses
 from collections.abc import Collection, Iterable, Sequence
 
 from migwright.api.conditions import Reason, Verdict
-from migwright.api.miglayout import Pool, PoolStatus, may_mean_the_same
+from migwright.api.miglayout import Pool
+from migwright.api.miglayout_status import PoolStatus
 from migwright.api.mignode import Stage
 from migwright.change import marks
 from migwright.devices import holders, neighbours
-from migwright.hardware.names import WHOLE, parse_profile
+from migwright.hardware.names import WHOLE, may_mean_the_same, parse_profile
 from migwright.hardware.node_file import GpuNode
 from migwright.hardware.strategy import resource_name
 from migwright.layout.rules import Layout
-from migwright.planning.planner import Terms, plan_layout
+from migwright.planning.planner import PlanOptions, plan_layout
 from migwright.planning.pool import totals
 from migwright.planning.pool.capacity import Needs, NodeCapacity, Stock, pool_names
 from migwright.policies.demand import supply
@@ -114,7 +115,7 @@ def lacks_anything(rows: Iterable[PoolStatus]) -> bool:
 def _forecast(seen: Observed, node: GpuNode) -> NodeCapacity | None:
     record, source = seen.record, seen.source
     assert source is not None  # It is in a pool.
-    change, terms = record.change, Terms(mode_stuck=record.stuck_mode is not None)
+    change, options = record.change, PlanOptions(mode_stuck=record.stuck_mode is not None)
     occupants = supply.occupants_of(seen, source.policy.disruption)
     if isinstance(reports.current_report(seen), Verdict) or (change and change.stuck):
         stranded = change is not None and change.stage is Stage.STRANDED
@@ -124,7 +125,7 @@ def _forecast(seen: Observed, node: GpuNode) -> NodeCapacity | None:
     elif supply.is_verified(seen) or (seen.shown and seen.shown.reason not in _ON_ITS_WAY):
         return None
     else:
-        plan = plan_layout(source.layout, node, terms)
+        plan = plan_layout(source.layout, node, options)
         coming, leaving = plan.targets, [each.name for each in plan.victims]
-    allowed = supply.allowed_by_gpu(source.layout, node, terms)
+    allowed = supply.allowed_by_gpu(source.layout, node, options)
     return supply.capacity_of(node, occupants, allowed, coming=coming, leaving=leaving)

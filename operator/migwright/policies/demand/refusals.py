@@ -1,6 +1,7 @@
 """Says why nothing is cut for a pod. Tenants read this, so it names no other pod."""
 
-from migwright.planning.pool.demand import Decision, Refusal
+from migwright.planning.pool.demand import Decision
+from migwright.planning.pool.refusals import Refusal
 from migwright.text import some_of
 from migwright.view.objects import Pod
 

@@ -15,7 +15,7 @@ from migwright.hardware.strategy import plain_resource, resource_name, resources
 from migwright.hardware.usage import Usage
 from migwright.layout.rules import Layout
 from migwright.layout.validation import validate
-from migwright.planning.planner import Terms
+from migwright.planning.planner import PlanOptions
 from migwright.planning.pool.capacity import GpuCapacity, Needs, NodeCapacity, Stock, pool_names
 from migwright.planning.pool.eviction_limits import Occupant
 from migwright.view.objects import Pod
@@ -49,11 +49,11 @@ def is_verified(seen: Observed) -> bool:
     return last is not None and (last.digest, last.boot_id) == (seen.digest, seen.node.boot_id)
 
 
-def allowed_by_gpu(layout: Layout, node: GpuNode, terms: Terms) -> dict[str, AllowedStates]:
+def allowed_by_gpu(layout: Layout, node: GpuNode, options: PlanOptions) -> dict[str, AllowedStates]:
     """By UUID, the states that each GPU with `onDemand` can reach without a reboot."""
     return {
         gpu.uuid: fit.allowed_in_mode(mig_enabled=gpu.mig_enabled)
-        if fit.whole and terms.reboots_to_switch(gpu)
+        if fit.whole and options.reboots_to_switch(gpu)
         else fit.allowed
         for gpu, _, fit in validate(layout, node.gpus, node.strategy).goals
         if fit.allowed
@@ -86,7 +86,7 @@ def capacity_of(
     ]
     idle = Counter[str]()
     for _, own in cuttable:
-        for profile in own.allowed.of:
+        for profile in own.allowed.slots_of:
             idle[resource_name(profile, "mixed")] += own.allowed.count(profile, own.idle)
     used = Counter(need for each in occupants for need in each.needs)
     offered = resources(states.values(), node.strategy)

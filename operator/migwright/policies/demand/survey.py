@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from migwright.api.conditions import Verdict
-from migwright.api.miglayout import to_timedelta
+from migwright.api.field_types import to_timedelta
 from migwright.api.mignode import Cut
 from migwright.change import preflight
 from migwright.devices import holders, neighbours, providers
 from migwright.hardware.allowed_states import AllowedStates
 from migwright.hardware.node_file import GpuNode
 from migwright.hardware.strategy import WHOLE_GPU, resource_name
-from migwright.planning.planner import Terms
+from migwright.planning.planner import PlanOptions
 from migwright.planning.pool.capacity import NodeCapacity
-from migwright.planning.pool.demand import PodDemand
+from migwright.planning.pool.draft import PodDemand
 from migwright.policies.demand import pools, supply
 from migwright.view import reports
 from migwright.view.observed import Observed
@@ -77,8 +77,8 @@ def _allowed_by_gpu(seen: Observed, node: GpuNode) -> dict[str, AllowedStates]:
         return {}
     if preflight.hindrance(seen) or neighbours.other_manager(seen):
         return {}
-    terms = Terms(mode_stuck=seen.record.stuck_mode is not None)
-    return supply.allowed_by_gpu(seen.source.layout, node, terms)
+    options = PlanOptions(mode_stuck=seen.record.stuck_mode is not None)
+    return supply.allowed_by_gpu(seen.source.layout, node, options)
 
 
 def _untaken(cut: Cut, node: GpuNode) -> frozenset[str]:
