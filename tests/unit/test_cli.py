@@ -1,3 +1,4 @@
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from migwright.cli import commands
 from support import cli
 from support.build import mig_layout
 from support.files import EXAMPLES
@@ -157,7 +159,37 @@ def test_kubectl_can_complete(typed, offered):
     assert subprocess.check_output([program, *typed], text=True).split() == [offered, ":0"]
 
 
-def test_help_imports_nothing_heavy():
-    code = "import sys, migwright.cli.main; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pydantic", "kubernetes", "aiohttp", "grpc", "yaml"} & set(loaded)
+def modules_imported_by(*arguments):
+    code = (
+        "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
+        "from migwright.cli.main import main; main()"
+    )
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    return set(done.stdout.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("command", [[], ["plan"]])
+def test_help_imports_nothing_heavy_and_no_other_command(command):
+    loaded = modules_imported_by(*command, "--help")
+    assert not {"pydantic", "kubernetes.aio", "aiohttp", "grpc", "yaml"} & loaded
+    prefix = f"{commands.__name__}."
+    assert [each.removeprefix(prefix) for each in loaded if each.startswith(prefix)] == command
+
+
+def test_a_command_imports_only_the_asynchronous_client(tmp_path):
+    loaded = modules_imported_by("map", "--kubeconfig", tmp_path / "absent")
+    assert "kubernetes.aio.config" in loaded
+    assert not {"kubernetes.config", "requests"} & loaded
+
+
+def test_the_help_lists_every_command_by_its_own_first_sentence():
+    names = [each.name.replace("_", "-") for each in pkgutil.iter_modules(commands.__path__)]
+    loaded = {name: commands.load(name) for name in names}
+    summaries = {
+        name: None if each.hidden else each.get_short_help_str(100) for name, each in loaded.items()
+    }
+    assert summaries == commands.SUMMARIES
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    assert "Did you mean 'doctor'?" in cli.run("docter").stderr

@@ -1,1 +1,1 @@
-"""The command line. To add a command, write a module in `commands/` and list it in `main.py`."""
+"""The command line: `commands/` parses, `views/` reads and prints, and `actions/` writes."""

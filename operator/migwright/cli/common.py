@@ -30,12 +30,13 @@ ContextOption = Annotated[str | None, typer.Option(help="The kubeconfig context 
 
 
 def group(help: str = "", *, name: str | None = None) -> typer.Typer:
+    """The `app` of a module in `commands/`. It needs a name and a help if it has subcommands."""
     return typer.Typer(
         name=name,
         help=help or None,
+        add_completion=False,
         no_args_is_help=True,
         rich_markup_mode=None,
-        pretty_exceptions_enable=False,
     )
 
 

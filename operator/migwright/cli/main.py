@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import gc
+import importlib.util
 import io
 import sys
 from collections.abc import Iterator
@@ -11,34 +12,16 @@ from pathlib import Path
 import typer
 
 from migwright import __version__
-from migwright.cli import processes
-from migwright.cli.commands import (
-    convert,
-    demo,
-    doctor,
-    hints,
-    history,
-    inspect,
-    label_namespace,
-    map,
-    parted,
-    pause,
-    plan,
-    profiles,
-    release,
-    resume,
-    retry,
-    sandbox,
-    status,
-    suggest,
-    undo,
-    uninstall,
-    validate,
-    why,
-)
-from migwright.cli.common import FAILED, diagnostic, group
+from migwright.cli.commands import LazyGroup
+from migwright.cli.common import FAILED, diagnostic
 
-app = group("Change NVIDIA MIG layouts while the other pods keep running.")
+app = typer.Typer(
+    cls=LazyGroup,
+    help="Change NVIDIA MIG layouts while the other pods keep running.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
 
 
 def _show_version(wanted: bool) -> None:
@@ -56,45 +39,26 @@ def _options(
     pass
 
 
-# In the order in which the help lists them.
-COMMANDS = (
-    map,
-    status,
-    why,
-    history,
-    doctor,
-    suggest,
-    validate,
-    plan,
-    inspect,
-    undo,
-    retry,
-    pause,
-    resume,
-    release,
-    label_namespace,
-    uninstall,
-    parted,
-    convert,
-    hints,
-    profiles,
-    demo,
-    sandbox,
-    processes,
-)
-for module in COMMANDS:
-    app.add_typer(module.app)
-
-
 def main() -> None:
     # At the default of 700, collecting takes longer than parsing when a large cluster is listed.
     # Above what the imports allocate, a command on a small cluster never collects at all.
     gc.set_threshold(400_000)
     atexit.register(gc.freeze)  # Spares a last collection, which is a tenth of a command's time.
+    _skip_the_synchronous_client()
     # Scripts and host units that call nvidia-mig-parted work through a link of that name.
     as_parted = Path(sys.argv[0]).name == "nvidia-mig-parted"
     with _reporting_os_errors():
-        app(["parted"] * as_parted + sys.argv[1:])
+        app(["parted", *sys.argv[1:]] if as_parted else sys.argv[1:])
+
+
+def _skip_the_synchronous_client() -> None:
+    """Register the package `kubernetes` without running its `__init__.py`.
+
+    That file only imports subpackages, among them the synchronous client's login with requests and
+    oauthlib, which takes a sixth of a command's time. Each subpackage can still be imported.
+    """
+    if spec := importlib.util.find_spec("kubernetes"):
+        sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
 
 
 @contextlib.contextmanager

@@ -1,5 +1,58 @@
-"""One module for each command, with its options and its help. `main.py` lists them.
+"""One module for each command, with its options and its help. To add one, list it in `SUMMARIES`.
 
-All of these are imported at every start. So that help and completion stay quick, a command imports
-what it needs for its work only when it runs.
+Only the module of the command that runs is imported. So that its help and its completion stay
+quick too, it imports what it needs for its work inside its function.
 """
+
+import importlib
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+# The first sentence of each command's help, or None to hide it. The help keeps this order.
+SUMMARIES = {
+    "map": "Show which pod has which slice, and what is free.",
+    "status": "Show the progress of a rollout, node by node.",
+    "why": "Say what a node or a pod waits for, or why it failed.",
+    "history": "List past changes, newest first: who asked, what changed, who was evicted.",
+    "doctor": "Check the installation, and give a fix for each finding.",
+    "suggest": "Print the fixed MigLayout that would serve most pods.",
+    "validate": "Check a layout, with no cluster.",
+    "plan": "Show what a layout would change and whom it would evict.",
+    "inspect": "Show this machine's GPUs.",
+    "undo": "Show the plan for an earlier revision of a MigLayout, and go back to it.",
+    "retry": "Let a stalled node, or all nodes of a layout, try again.",
+    "pause": "Start no more changes.",
+    "resume": "Undo `pause` or `release`.",
+    "release": "Take migwright's cordon and other marks off a node, and pause it.",
+    "label-namespace": None,
+    "uninstall": None,
+    "parted": "nvidia-mig-parted's commands, for hosts without Kubernetes.",
+    "convert": "Print a mig-parted config or ConfigMap as MigLayouts.",
+    "hints": "Print what a new node will offer, for scaling a pool from zero.",
+    "profiles": "The catalogue of GPU models and their MIG profiles.",
+    "demo": "Watch migwright change a small simulated fleet.",
+    "sandbox": "A real Kubernetes control plane on this machine, with simulated GPU nodes.",
+    "controller": "Run the controller.",
+    "agent": "Run a node's agent.",
+}
+
+
+class LazyGroup(TyperGroup):
+    """Lists every command by its summary, and builds only the one that is named."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name, summary in SUMMARIES.items():
+            self.add_command(TyperCommand(name, help=summary, hidden=summary is None))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if (name := args[0]) in SUMMARIES:
+            self.add_command(load(name), name)
+        return super().resolve_command(ctx, args)
+
+
+def load(name: str) -> Any:
+    module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+    return typer.main.get_command(module.app)

@@ -1,0 +1,33 @@
+"""`agent`: the process on each GPU node."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from migwright.cli import processes
+from migwright.cli.common import failing_on, group
+from migwright.cli.processes import Level, LevelOption, ListenOption
+
+app = group()
+
+
+@app.command("agent")
+def command(
+    node: Annotated[str, typer.Option(envvar="NODE_NAME", help="This node's name.")],
+    kubelet_socket: Annotated[Path, typer.Option(envvar="MIGWRIGHT_KUBELET_SOCKET")] = Path(
+        "/var/lib/kubelet/pod-resources/kubelet.sock"
+    ),
+    listen: ListenOption = "",
+    log_level: LevelOption = Level.INFO,
+) -> None:
+    """Run a node's agent. The chart does this."""
+    import asyncio
+
+    from migwright.agent import handlers, main
+    from migwright.documents.errors import InputError
+    from migwright.kube.client import ApiError
+
+    processes.prepare(log_level)
+    with failing_on(ApiError, InputError):
+        asyncio.run(main.AgentProcess(node, kubelet_socket, listen).run(handlers.registry))
