@@ -27,7 +27,7 @@ CUT_SECONDS = 30
 _TABLE = CATALOGUE.find("H200").profiles
 PROFILES = {each.slices: each for each in usual_profiles(_TABLE) if each.slices <= 3}
 ALLOWED = allowed_states(_TABLE, (), tuple(PROFILES.values()))
-SLOTS = {slices: ALLOWED.of[profile.name] for slices, profile in PROFILES.items()}
+SLOTS = {slices: ALLOWED.slots_of[profile.name] for slices, profile in PROFILES.items()}
 SPLITS = {
     tuple(sum(bool(state & slot) for slot in SLOTS[n]) for n in (1, 2, 3))
     for state in ALLOWED.states

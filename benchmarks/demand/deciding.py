@@ -27,7 +27,7 @@ def speed() -> Iterator[Figure]:
     def board(uuid: int) -> GpuCapacity:
         """Only 1g instances are idle, so that many of the pods need a cut."""
         state = rng.choice(ALLOWED.states)
-        large = ALLOWED.of[PROFILES[3].name] + ALLOWED.of[PROFILES[2].name]
+        large = ALLOWED.slots_of[PROFILES[3].name] + ALLOWED.slots_of[PROFILES[2].name]
         busy = sum(s for s in ALLOWED.slots if state & s and (s in large or rng.random() < 0.6))
         return GpuCapacity(str(uuid), ALLOWED, state, busy, busy)
 
