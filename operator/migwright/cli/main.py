@@ -5,6 +5,7 @@ import contextlib
 import gc
 import importlib.util
 import io
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,23 +41,25 @@ def _options(
 
 
 def main() -> None:
-    # At the default of 700, collecting takes longer than parsing when a large cluster is listed.
-    # Above what the imports allocate, a command on a small cluster never collects at all.
-    gc.set_threshold(400_000)
-    atexit.register(gc.freeze)  # Spares a last collection, which is a tenth of a command's time.
-    _skip_the_synchronous_client()
+    _avoid_needless_work()
     # Scripts and host units that call nvidia-mig-parted work through a link of that name.
     as_parted = Path(sys.argv[0]).name == "nvidia-mig-parted"
     with _reporting_os_errors():
         app(["parted", *sys.argv[1:]] if as_parted else sys.argv[1:])
 
 
-def _skip_the_synchronous_client() -> None:
-    """Register the package `kubernetes` without running its `__init__.py`.
+def _avoid_needless_work() -> None:
+    """Most of a command's time goes into starting and ending Python, and not into its own work."""
+    # At the default of 700, collecting takes longer than parsing when a large cluster is listed.
+    # Above what the imports allocate, a command on a small cluster never collects at all.
+    gc.set_threshold(400_000)
+    atexit.register(gc.freeze)  # Spares a last collection, which is a tenth of a command's time.
 
-    That file only imports subpackages, among them the synchronous client's login with requests and
-    oauthlib, which takes a sixth of a command's time. Each subpackage can still be imported.
-    """
+    # pydantic would read the metadata of every installed package to look for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+
+    # kubernetes/__init__.py only imports subpackages, and the synchronous client among them takes a
+    # sixth of a command's time. With the package registered empty, each is imported on demand.
     if spec := importlib.util.find_spec("kubernetes"):
         sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
 

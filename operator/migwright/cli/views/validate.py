@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import typer
 
-from migwright.cli import common, inputs, render
+from migwright.cli import common, inputs
 from migwright.cli.common import FAILED, WRONG_USE, Output, failing_on
 from migwright.documents.errors import InputError
 from migwright.hardware.catalogue import load_catalogue
@@ -39,7 +39,10 @@ def show(
     valid = not any(errors for errors, _ in results.values())
     if output is Output.TEXT:
         for name, (errors, warnings) in results.items():
-            render.show_problems(common.shown_name(file), errors, warnings)
+            if errors or warnings:
+                from migwright.cli import render  # Importing rich takes a tenth of the time.
+
+                render.show_problems(common.shown_name(file), errors, warnings)
             if not errors:
                 scope = f"on {', '.join(models)}" if models else "on at least one GPU model"
                 unsure = any(each.reason == "NotChecked" for each in warnings)
