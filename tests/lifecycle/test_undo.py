@@ -106,6 +106,24 @@ async def test_plan_previews_the_removal_of_node_labels(world, kubectl_mig):
     assert "Conflict" in [each["reason"] for each in planned["warnings"]]
 
 
+@pytest.mark.parametrize("selector", ["right", "mistyped", "missing"])
+async def test_plan_names_the_nodes_that_would_lose_their_layout_with_their_label(
+    world, kubectl_mig, selector
+):
+    await world.apply(ALL_1G)
+    node = await world.add_node(sevens("H200"), labels={labels.CONFIG: world.name})
+    await node.says("Applied")
+    selects = {"right": {"world": world.name}, "mistyped": {"wrold": world.name}}.get(selector)
+    layout = json.dumps(mig_layout(world.name, ALL_1G, selects=selects))
+
+    with_labels = await kubectl_mig("plan", "-", stdin=layout)
+    without = await kubectl_mig("plan", "-", "--ignore-node-labels", stdin=layout)
+
+    assert with_labels.stderr == ""
+    warned = f"{node.name} would lose this layout" in " ".join(without.stderr.split())
+    assert warned == (selector != "right")
+
+
 async def test_undo_shows_the_cuts_that_a_pool_would_need(world, kubectl_mig):
     await world.apply({"onDemand": ["1g", "3g"]}, pool={"minimum": {"3g": 1}})
     await edit(world)

@@ -61,6 +61,13 @@ def on_cluster(
             "removing it would do, run plan with --ignore-node-labels."
         )
         warnings.append(Problem(reason=Reason.OUTRANKED.value, message=message))
+    named_by_label = {node.name for node in nodes if node.config_label == named.name}
+    if ignore_node_labels and (missed := named_by_label - matching):
+        message = (
+            f"without the label {labels.CONFIG}, {some_of(missed)} would lose this layout. "
+            "Add a nodeSelector that matches, or keep the label."
+        )
+        warnings.append(Problem(reason=Reason.UNMANAGED.value, message=message))
     return Impact(previews, tuple(warnings))
 
 
