@@ -63,6 +63,7 @@ def test_the_same_layout_gives_the_same_plan(data):
         (f"{LAYOUT}---\n{LAYOUT}", "two layouts are named inference"),
         (LAYOUT.replace("- instances", "- instance"), "spec.gpus[0].instance: unknown field. Did"),
         (LAYOUT.replace("nodeSelector", "node_selector"), "Did you mean nodeSelector?"),
+        (LAYOUT.replace("    reboot:", "  reboot:"), "spec.reboot: unknown field at this level"),
         (LAYOUT.replace("3g: 1", "3g: -1"), "spec.gpus[0].instances.3g: must be greater than or"),
         (LAYOUT.replace("3g: 1", "3g: true"), "instances.3g: must be a valid integer"),
         (LAYOUT.replace("3g: 1", "1g: 1"), "line 9: the key 1g is given twice"),

@@ -36,6 +36,8 @@ def _explain(error: ErrorDetails, model: type[pydantic.BaseModel]) -> str:
     given = error["input"]
     shown = "" if isinstance(given, dict | list | tuple) else json.dumps(given, default=str)[:60]
     match error["type"]:
+        case "extra_forbidden" if error["loc"][-1] in _field_names(model):
+            return "unknown field at this level. Check what it is indented under."
         case "extra_forbidden":
             return "unknown field." + did_you_mean(str(error["loc"][-1]), _field_names(model))
         case "missing":
