@@ -10,6 +10,7 @@ from aiohttp import test_utils, web
 from kopf._cogs.clients import api, auth
 from kopf._cogs.structs import credentials
 
+from migwright.kube import kopf_patches
 from migwright.kube.process import Process
 
 
@@ -35,3 +36,9 @@ async def test_kopf_reads_past_an_odd_value_in_a_list_and_in_a_watch(odd):
         await vault.close()
 
     assert [each["next"] for each in (listed, *watched)] == ["read", "read"]
+
+
+def test_a_kopf_that_lacks_the_decoder_is_refused(monkeypatch):
+    monkeypatch.delattr(api, "json")
+    with pytest.raises(ImportError, match="this kopf has no json"):
+        kopf_patches.apply()

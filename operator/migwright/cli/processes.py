@@ -2,6 +2,8 @@
 
 import enum
 import gc
+import os
+import signal
 from typing import Annotated
 
 import typer
@@ -23,6 +25,11 @@ LevelOption = Annotated[Level, typer.Option(case_sensitive=False)]
 
 
 def prepare(log_level: Level) -> None:
+    """Call this first, because the imports that follow take seconds on a busy node."""
+    # A container's pid 1 ignores a signal that has no handler. kopf replaces this one with its
+    # own once there is something to clean up.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+
     from migwright import logs
 
     gc.set_threshold(_GC_THRESHOLD)

@@ -9,17 +9,14 @@ from typing import Any, Self
 
 import aiohttp
 import kopf
-from kopf._cogs.clients import api as kopf_client
 from kopf._core.engines import peering
 
 from migwright.api import labels
 from migwright.documents.models import Json
-from migwright.kube import client, decoding, watching
+from migwright.kube import client, decoding, kopf_patches, watching
 from migwright.kube.feed import Feed
 
-# kopf has no setting for the decoder of its watches, and the standard one would let a tenant's
-# object end the process.
-kopf_client.json = decoding  # type: ignore[attr-defined]
+kopf_patches.apply()
 
 
 class Process(abc.ABC):
@@ -51,7 +48,7 @@ class Process(abc.ABC):
                 stop_flag=self._stopping,
                 clusterwide=True,
                 standalone=True,
-                # Only peering uses it. kopf's own needs a user name, and OpenShift gives none.
+                # kopf's default identity needs a user name, which a pod on OpenShift lacks.
                 identity=peering.Identity(labels.GROUP),
             )
         except Exception as error:
@@ -65,6 +62,9 @@ class Process(abc.ABC):
             for mirror in self.feed.mirrors:
                 # kopf looks for its kinds only once, and would carry on without a missing one.
                 await self.api.require(mirror.kind)
+        except asyncio.CancelledError:  # SIGTERM came during the start.
+            await self.stop()
+            raise
         except Exception as error:
             self._failure = error
             await self.stop()  # kopf runs no clean-up after a failed start.
@@ -110,7 +110,7 @@ def _configure(settings: kopf.OperatorSettings, feed: Feed) -> None:
     # It cannot be 0, with which a worker would never take its first event.
     settings.queueing.idle_timeout = 1e-6
     settings.networking.request_timeout = client.TIMEOUT_SECONDS
-    # Outlast an outage. If a watch stays down, the liveness probe fails.
+    # Retry for as long as an outage lasts. If a watch stays down, the liveness probe fails.
     settings.networking.error_backoffs = itertools.repeat(watching.RETRY_SECONDS)
     for mirror in feed.mirrors:
         if mirror.fields:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import re
+from collections import defaultdict
 from urllib.parse import unquote
 
 import pydantic_core
@@ -42,7 +43,7 @@ class Server:
         """Return JSON or, for a watch, an asynchronous iterator over lines of it."""
         found = _PATH.fullmatch(request.path)
         if not found:
-            return pydantic_core.to_json(self._group(request.path))
+            return pydantic_core.to_json(self._discovery(request.path))
         at = {name: unquote(part) for name, part in found.groupdict("").items()}
         kind = self.store.kinds.get(at["plural"])
         if not kind or kind.api_version != f"{at['group']}/{at['version']}".lstrip("/"):
@@ -133,13 +134,24 @@ class Server:
                     last = patches.merge(old, {"metadata": {"resourceVersion": str(version)}})
                     yield line("DELETED", last)
 
-    def _group(self, path):
+    def _discovery(self, path):
+        by_version = defaultdict(list)
         for kind in self.store.kinds.values():
-            group, _, version = kind.api_version.rpartition("/")
-            if path == f"/apis/{group}":
-                versions = [{"groupVersion": kind.api_version, "version": version}]
-                return {"name": group, "versions": versions, "preferredVersion": versions[0]}
-        raise Refused(404, "the server could not find the requested resource")
+            resource = {"name": kind.plural, "kind": kind.name, "namespaced": kind.namespaced}
+            resource |= {"singularName": kind.name.lower(), "verbs": ["list", "watch", "patch"]}
+            by_version[kind.api_version].append(resource)
+        groups = []
+        pages = {"/api": {"versions": ["v1"]}, "/apis": {"groups": groups}}
+        for api_version, resources in by_version.items():
+            name, _, version = api_version.rpartition("/")
+            pages[f"/apis/{api_version}" if name else "/api/v1"] = {"resources": resources}
+            if name:
+                only = {"groupVersion": api_version, "version": version}
+                groups.append({"name": name, "versions": [only], "preferredVersion": only})
+                pages[f"/apis/{name}"] = groups[-1]
+        if path not in pages:
+            raise Refused(404, "the server could not find the requested resource")
+        return pages[path]
 
     def _settle(self):
         """Run the controllers until they have nothing left to react to."""

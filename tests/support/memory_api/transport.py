@@ -54,7 +54,14 @@ async def serving(server, kubeconfig):
             http.headers.get("User-Agent", ""),
         )
         status, body = _answer(server, request)
-        return web.Response(status=status, body=body, content_type="application/json")
+        if isinstance(body, bytes):
+            return web.Response(status=status, body=body, content_type="application/json")
+        # A watch sends its headers at once, before it has any event.
+        stream = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await stream.prepare(http)
+        async for line in body:
+            await stream.write(line)
+        return stream
 
     runner = web.ServerRunner(web.Server(handle, handler_cancellation=True), shutdown_timeout=0.1)
     await runner.setup()

@@ -22,12 +22,13 @@ def command(
     log_level: LevelOption = Level.INFO,
 ) -> None:
     """Run a node's agent. The chart does this."""
+    processes.prepare(log_level)
+
     import asyncio
 
     from migwright.agent import handlers, main
     from migwright.documents.errors import InputError
     from migwright.kube.client import ApiError
 
-    processes.prepare(log_level)
     with failing_on(ApiError, InputError):
         asyncio.run(main.AgentProcess(node, kubelet_socket, listen).run(handlers.registry))

@@ -26,6 +26,8 @@ def command(
     log_level: LevelOption = Level.INFO,
 ) -> None:
     """Run the controller. The chart does this."""
+    processes.prepare(log_level)
+
     import asyncio
 
     from migwright.api.settings import Settings
@@ -37,6 +39,5 @@ def command(
 
     with failing_on(InputError, status=WRONG_USE, file="settings"):
         parsed = schema.parse(Settings, yaml_files.load_one(settings))
-    processes.prepare(log_level)
     with failing_on(ApiError, LeadershipLost):
         asyncio.run(main.Controller(parsed, listen, webhook_listen).run(handlers.registry))
