@@ -66,7 +66,6 @@ def test_every_row_of_every_transcript_is_read(path):
             "-lgip": (len(listings.parse_profiles(output)), table_rows),
             "-lgipp": (len(listings.parse_placements(output)), output.count("Profile ID")),
             "-lgi": (len(listings.parse_instances(output)), table_rows),
-            "-lci": (len(listings.parse_compute_instances(output)), table_rows),
             "-L": (sum(1 + len(gpu.devices) for gpu in gpus), output.count("(UUID:")),
         }
         for flag, (parsed, present) in expected.items():
@@ -90,8 +89,6 @@ def test_importing_a_real_transcript_gives_the_catalogues_table(name, key):
 
 def test_each_parser_takes_its_own_rows_from_a_log():
     assert listings.parse_instances(INVENTED) == [listings.InstanceRow(0, "2g.8gb", 0, 0, 0, 2)]
-    computes = listings.parse_compute_instances(INVENTED)
-    assert [(each.id, each.start) for each in computes] == [(0, 1), (1, None)]
     (gpu,) = listings.parse_gpus(INVENTED)
     assert gpu.devices == [listings.DeviceRow("1c.2g.8gb", "MIG-GPU-1/0/0")]
 

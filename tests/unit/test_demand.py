@@ -15,7 +15,7 @@ from migwright.planning.pool import demand
 from migwright.planning.pool.capacity import GpuCapacity, NodeCapacity
 from migwright.planning.pool.draft import PodDemand
 from migwright.planning.pool.refusals import Refusal
-from migwright.planning.scheduling.eligibility import NODE_NAME, Constraints
+from migwright.planning.scheduling.eligibility import Constraints
 from migwright.planning.scheduling.node_sets import NodeInfo, PodInfo
 from migwright.planning.scheduling.scheduler import Scheduler
 from support import build
@@ -30,15 +30,15 @@ def allowed(floor=None, extras=ANY):
     return validate(layout, build.node(gpu("H200")).gpus, "mixed").goals[0].fit.allowed
 
 
-def site(name, *cards, floor=None, **more):
-    node, own, boards = build.node(*cards), allowed(floor), []
+def capacity_of(name, *cards, floor=None, **more):
+    node, own, gpus = build.node(*cards), allowed(floor), []
     for card in node.gpus:
         busy = own.mask(p for p in card.placements if node.usage.on(card, p.start))
-        boards.append(GpuCapacity(card.uuid, own, own.mask(card.placements), busy, busy))
-    return NodeCapacity(name=name, gpus=tuple(boards), **more)
+        gpus.append(GpuCapacity(card.uuid, own, own.mask(card.placements), busy, busy))
+    return NodeCapacity(name=name, gpus=tuple(gpus), **more)
 
 
-def want(uid, *profiles, cpu=0, memory=0, **more):
+def pod_needing(uid, *profiles, cpu=0, memory=0, **more):
     needs = tuple(f"nvidia.com/mig-{NAMES[p]}" for p in profiles)
     return PodDemand(pod=PodInfo(uid=uid, cpu=cpu, memory=memory), needs=needs, **more)
 
@@ -53,57 +53,60 @@ def targets(decision):
 
 
 def test_a_cut_keeps_the_busy_instance_and_the_idle_ones_that_it_can():
-    decision = decide([want("a", "3g")], [site("n", sevens("H200", at1="busy"))])
+    decision = decide([pod_needing("a", "3g")], [capacity_of("n", sevens("H200", at1="busy"))])
     assert targets(decision) == {"n": ["1g.18gb@0 1g.18gb@1 1g.18gb@2 1g.18gb@3 3g.71gb@4"]}
 
 
 def test_a_pod_whose_device_is_free_causes_no_cut_and_keeps_it_from_others():
-    node = site("n", gpu("H200", "4g@0=busy 3g@4"))
-    decision = decide([want("a", "3g"), want("b", "1g", rank=(0, 1))], [node])
+    node = capacity_of("n", gpu("H200", "4g@0=busy 3g@4"))
+    decision = decide([pod_needing("a", "3g"), pod_needing("b", "1g", rank=(0, 1))], [node])
     assert (decision.cuts, decision.free_on, list(decision.refusals)) == ((), {"a": "n"}, ["b"])
 
 
 def test_priority_comes_before_age_and_age_before_the_rest():
-    wants = [
-        want(u, "4g", rank=r) for u, r in {"old": (0, 1), "new": (0, 2), "vip": (-9, 3)}.items()
+    demands = [
+        pod_needing(u, "4g", rank=r)
+        for u, r in {"old": (0, 1), "new": (0, 2), "vip": (-9, 3)}.items()
     ]
-    decision = decide(wants, [site("n", sevens("H200"), sevens("H200"))])
+    decision = decide(demands, [capacity_of("n", sevens("H200"), sevens("H200"))])
     assert set(decision.cut_on) == {"vip", "old"}
 
 
 def test_a_small_pod_goes_where_it_spoils_no_large_place():
     nodes = [
-        site("empty", gpu("H200", "4g@0 3g@4")),
-        site("tight", sevens("H200", at0="a", at6="b")),
+        capacity_of("empty", gpu("H200", "4g@0 3g@4")),
+        capacity_of("tight", sevens("H200", at0="a", at6="b")),
     ]
-    assert decide([want("a", "2g")], nodes).cut_on == {"a": "tight"}
+    assert decide([pod_needing("a", "2g")], nodes).cut_on == {"a": "tight"}
 
 
 def test_a_burst_touches_as_few_nodes_as_hold_it():
-    small = [site(name, sevens("H200", at0="x", at2="y", at6="z")) for name in "abc"]
-    decision = decide([want(uid, "2g") for uid in "123"], [*small, site("d", sevens("H200"))])
+    small = [capacity_of(name, sevens("H200", at0="x", at2="y", at6="z")) for name in "abc"]
+    decision = decide(
+        [pod_needing(uid, "2g") for uid in "123"], [*small, capacity_of("d", sevens("H200"))]
+    )
     assert list(targets(decision)) == ["d"]
 
 
 def test_a_pod_with_several_profiles_gets_all_on_one_node_or_none():
-    halves = [site(name, sevens("H200", at0="busy")) for name in "ab"]
-    assert decide([want("a", "3g", "3g")], halves).cuts == ()
-    assert len(decide([want("a", "3g", "2g")], halves).cuts[0].slots) == 2
+    halves = [capacity_of(name, sevens("H200", at0="busy")) for name in "ab"]
+    assert decide([pod_needing("a", "3g", "3g")], halves).cuts == ()
+    assert len(decide([pod_needing("a", "3g", "2g")], halves).cuts[0].slots) == 2
 
 
 @pytest.mark.parametrize(
     ("wanted", "refusal"),
     [
-        (want("a", "7g"), Refusal.PROFILE_NOT_ALLOWED),
-        (want("a", "3g"), Refusal.TOO_FRAGMENTED),
-        (want("a", "4g", "2g"), Refusal.NO_ROOM),
-        (want("a", "2g", cpu=9), Refusal.NO_NODE_FITS),
-        (want("a", "2g", memory=1), Refusal.NO_NODE_FITS),
-        (want("a", "2g", declined=frozenset("n")), Refusal.SCHEDULER_DECLINES),
+        (pod_needing("a", "7g"), Refusal.PROFILE_NOT_ALLOWED),
+        (pod_needing("a", "3g"), Refusal.TOO_FRAGMENTED),
+        (pod_needing("a", "4g", "2g"), Refusal.NO_ROOM),
+        (pod_needing("a", "2g", cpu=9), Refusal.NO_NODE_FITS),
+        (pod_needing("a", "2g", memory=1), Refusal.NO_NODE_FITS),
+        (pod_needing("a", "2g", declined=frozenset("n")), Refusal.SCHEDULER_DECLINES),
     ],
 )
 def test_each_refusal(wanted, refusal):
-    decision = decide([wanted], [site("n", sevens("H200", at1="x", at5="y"))])
+    decision = decide([wanted], [capacity_of("n", sevens("H200", at1="x", at5="y"))])
     assert (decision.cuts, decision.refusals) == ((), {"a": refusal})
 
 
@@ -116,7 +119,7 @@ def test_busy_instances_and_the_floor_hold_and_a_pod_is_refused_only_if_nothing_
     asked = data.draw(st.lists(st.sampled_from(ANY), min_size=1, max_size=4))
     node = NodeCapacity(name="n", gpus=(GpuCapacity("g", own, present, busy, busy),))
 
-    decision = decide([want(str(n), p) for n, p in enumerate(asked)], [node])
+    decision = decide([pod_needing(str(n), p) for n, p in enumerate(asked)], [node])
 
     after = decision.cuts[0].targets[0].placements if decision.cuts else own.placements(present)
     free = count_devices(set(after) - set(own.placements(busy)))
@@ -203,8 +206,10 @@ def expression(key, operator, *values):
 )
 def test_selectors_affinity_and_taints(spec, effect, admitted):
     taints = [{"key": "t", "value": "v", "effect": effect}] if effect else []
-    labels = {"zone": "a", "cores": "8", NODE_NAME: "n"}
-    assert Constraints.of(spec).admit(labels, taints) == admitted
+    node = NodeInfo(name="n", labels={"zone": "a", "cores": "8"}, taints=tuple(taints))
+    assert (
+        Scheduler([node]).fits(PodInfo(uid="p", constraints=Constraints.of(spec)), "n") == admitted
+    )
 
 
 def test_requests_are_counted_as_the_scheduler_counts_them():

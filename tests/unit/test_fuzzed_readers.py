@@ -98,7 +98,6 @@ def read_node(text):
 
 def read_transcript(text):
     listings.parse_instances(text)
-    listings.parse_compute_instances(text)
     listings.model_from_transcript(text, "X100")
 
 

@@ -7,7 +7,9 @@ import pytest
 from migwright.api.labels import GPU_MEMORY
 from migwright.hardware.names import parse_profile
 from migwright.kube import objects
-from migwright.planning.scheduling.eligibility import NODE_NAME, Constraints
+from migwright.planning.scheduling.eligibility import Constraints
+from migwright.planning.scheduling.node_sets import PodInfo
+from migwright.policies.scheduling import scheduler_of
 from migwright.webhooks import device_sizes, pods
 from migwright.webhooks.gpu_memory import Refusal
 from support import build, pools
@@ -213,12 +215,9 @@ def test_a_pod_is_kept_off_nodes_where_the_same_name_is_too_small(key, amount, n
 
     for spec in ({}, {"affinity": {"nodeAffinity": required}}):
         constraints = Constraints.of(tenant.create(amount, **spec)["spec"])
-        admitted = [
-            name
-            for name, node in sorted(tenant.view.nodes.items())
-            if constraints.admit({**node.labels, NODE_NAME: name}, ())
-        ]
-        assert admitted == nodes
+        scheduler = scheduler_of(tenant.view)
+        eligible = scheduler.eligible(PodInfo(uid="new", constraints=constraints))
+        assert sorted(scheduler.names(eligible)) == nodes
 
 
 def test_a_gpu_of_unknown_size_counts_as_too_small():

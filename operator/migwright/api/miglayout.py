@@ -76,7 +76,7 @@ class GpuRule(Frozen):
 
     @property
     def sizes(self) -> Iterator[str]:
-        """All that its GPUs hold or may be cut into."""
+        """The profiles that its GPUs hold or may be cut into, and `whole` if MIG may be off."""
         yield from (name for name, count in (self.instances or {}).items() if count)
         yield from (WHOLE,) if self.mig_enabled is False else self.on_demand or ()
 

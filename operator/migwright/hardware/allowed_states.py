@@ -7,6 +7,7 @@ thousands of these questions for each decision. A GPU with MIG off is one more s
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
 
 from migwright.hardware.inventory import GpuState, Placement, by_start
@@ -20,12 +21,13 @@ Room = tuple[int, ...]
 
 class AllowedStates:
     def __init__(self, table: Table, floor: Wanted, extras: Table, whole: bool) -> None:
+        """`extras` are the profiles that may be cut beside the floor. `whole` allows MIG off."""
         check_size(floor, extras)
         extras = tuple(sorted(extras, key=lambda each: (each.slices, each.size), reverse=True))
         self.table = table
         self.profiles = tuple(each.name for each in extras)
         self.slices = {each.name: each.slices for each in table}
-        found = [placed for wanted in _grown(table, floor, extras) for placed in wanted]
+        found = [placed for wanted in _with_extras(table, floor, extras) for placed in wanted]
         self._bits = {p: 1 << n for n, p in enumerate(dict.fromkeys(itertools.chain(*found)))}
         self.slots = {bit: placed for placed, bit in self._bits.items()}
         self.slots_of: dict[str, list[int]] = {}
@@ -48,7 +50,7 @@ class AllowedStates:
         self.place = functools.lru_cache(maxsize=1 << 14)(self._place)
 
     def mask(self, placements: Iterable[Placement]) -> int:
-        """One that is in no allowed state makes a mask that fits no state."""
+        """A placement that no allowed state has gets a spare bit, so the mask fits no state."""
         return sum({self._bits.get(each, 2 << len(self._bits)) for each in placements})
 
     def mask_of(self, state: GpuState) -> int:
@@ -62,6 +64,7 @@ class AllowedStates:
         return by_start(placed for bit, placed in self.slots.items() if mask & bit)
 
     def size(self, mask: int) -> int:
+        """How many compute slices these instances use."""
         return sum(self.slices[profile] * self.count(profile, mask) for profile in self.slots_of)
 
     def count(self, profile: str, mask: int) -> int:
@@ -77,11 +80,11 @@ class AllowedStates:
         if fixed not in self._possible:
             return None
         if not more:
-            return tuple(len(self._clear(fixed, name)) for name in self.profiles), fixed
-        ways = (self.place(fixed | bit, more[1:]) for bit in self._clear(fixed, more[0]))
+            return tuple(len(self._open_slots(fixed, name)) for name in self.profiles), fixed
+        ways = (self.place(fixed | bit, more[1:]) for bit in self._open_slots(fixed, more[0]))
         return max(filter(None, ways), key=lambda way: way[0], default=None)
 
-    def _clear(self, fixed: int, profile: str) -> list[int]:
+    def _open_slots(self, fixed: int, profile: str) -> list[int]:
         slots = self.slots_of.get(profile, ())
         return [bit for bit in slots if not fixed & bit and fixed | bit in self._possible]
 
@@ -114,14 +117,18 @@ def full_layouts(table: Table, profiles: Table) -> list[list[tuple[Placement, ..
     return list(alike.values())
 
 
-def _grown(
+def _with_extras(
     table: Table, wanted: Wanted, extras: Table
 ) -> Iterator[tuple[tuple[Placement, ...], ...]]:
     """The arrangements of `wanted` with every choice of extras that fits."""
     if found := arrangements(table, wanted):
         yield found
         for index, extra in enumerate(extras):
-            yield from _grown(table, (*wanted, Shape(extra, (extra.slices,))), extras[index:])
+            yield from _with_extras(table, (*wanted, Shape(extra, (extra.slices,))), extras[index:])
+
+
+def union(masks: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, masks, 0)
 
 
 def _subsets(mask: int) -> Iterator[int]:

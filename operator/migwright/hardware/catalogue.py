@@ -12,7 +12,7 @@ from migwright import assets
 from migwright.documents import disk, schema, yaml_files
 from migwright.documents.errors import InputError
 from migwright.documents.models import Frozen
-from migwright.hardware.inventory import Gpu
+from migwright.hardware.inventory import Architecture, Gpu
 from migwright.hardware.model_names import keywords, words
 from migwright.hardware.names import PciId, ProfileName, parse_profile
 from migwright.hardware.profiles import MAX_PROFILES, Table
@@ -34,7 +34,7 @@ class GpuModel(Frozen):
     aliases: tuple[str, ...] = ()
     """What clouds call it, where that alone would not say which model is meant."""
     pci_ids: tuple[str, ...] = ()
-    architecture: str | None = None
+    architecture: Architecture | None = None
     memory_mib: int | None = None
     evidence: Literal["transcript", "partial", "documented", "inferred"]
     inferred: tuple[str, ...] = ()
@@ -50,11 +50,6 @@ class GpuModel(Frozen):
         if wrong := [text for text in texts if PciId.parse(text) is None]:
             raise ValueError(f"{wrong[0]!r} is not a PCI id like 0x233510DE")
         return tuple(str(PciId.parse(text)) for text in texts)
-
-    @pydantic.field_validator("architecture")
-    @classmethod
-    def _in_lower_case(cls, name: str | None) -> str | None:
-        return name and name.lower()
 
     @pydantic.field_validator("profiles")
     @classmethod

@@ -67,6 +67,8 @@ StoredPlacements = Annotated[
         lambda placements: " ".join(map(Placement.to_text, placements)),
     ),
 ]
+Architecture = Annotated[str, pydantic.AfterValidator(str.lower)]
+"""As a file gives it, such as Ampere."""
 
 
 class Process(Frozen):
@@ -148,6 +150,7 @@ class Gpu(Frozen):
         return target.but(placements=self.placements) if target.mode_only else target
 
     def has(self, target: GpuState) -> bool:
+        """Whether it is in this state already, and will still be after a reset."""
         modes_match = self.mig_enabled == self.mig_pending == target.mig_enabled
         return modes_match and self.placements == target.placements
 

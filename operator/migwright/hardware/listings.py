@@ -1,4 +1,4 @@
-"""What nvidia-smi prints for -L and mig -lgip, -lgipp, -lgi and -lci.
+"""What nvidia-smi prints for -L and mig -lgip, -lgipp and -lgi.
 
 Column widths differ between drivers, so rows are recognised by their tokens. No row of one
 listing looks like a row of another, so each parser can be given a whole terminal log.
@@ -45,17 +45,6 @@ class InstanceRow:
 
 
 @dataclasses.dataclass(frozen=True)
-class ComputeRow:
-    gpu: int
-    instance_id: int
-    name: str
-    profile_id: int
-    id: int
-    start: int | None  # Early drivers print no placement.
-    size: int | None
-
-
-@dataclasses.dataclass(frozen=True)
 class DeviceRow:
     name: str  # The compute instance's, which drops a suffix such as +me.
     uuid: str
@@ -89,7 +78,6 @@ _PROFILE = _row(
     _N,
 )
 _INSTANCE = _row(_N, _NAME, _N, _N, f"{_N}:{_N}")
-_COMPUTE = _row(_N, _N, _NAME, _N, rf"{_N}(?:\s+{_N}:{_N})?")
 _PLACEMENT = re.compile(
     rf"GPU\s+{_N}\s+Profile ID\s+{_N}\s+Placements?\s*:\s*\{{(\d{{1,9}}(?:,\s*\d{{1,9}})*)\}}:{_N}"
 )
@@ -117,21 +105,6 @@ def parse_placements(text: str) -> list[PlacementRow]:
 
 def parse_instances(text: str) -> list[InstanceRow]:
     return [InstanceRow(int(gpu), name, *map(int, n)) for gpu, name, *n in _INSTANCE.findall(text)]
-
-
-def parse_compute_instances(text: str) -> list[ComputeRow]:
-    return [
-        ComputeRow(
-            int(gpu),
-            int(instance),
-            name,
-            int(profile),
-            int(id_),
-            int(start) if start else None,
-            int(size) if size else None,
-        )
-        for gpu, instance, name, profile, id_, start, size in _COMPUTE.findall(text)
-    ]
 
 
 def parse_gpus(text: str) -> list[GpuRow]:

@@ -10,7 +10,7 @@ from migwright.documents.errors import InputError
 from migwright.documents.models import Frozen, Json
 from migwright.hardware import placement
 from migwright.hardware.catalogue import Catalogue
-from migwright.hardware.inventory import Gpu, Instance, Process, by_start
+from migwright.hardware.inventory import Architecture, Gpu, Instance, Process, by_start
 from migwright.hardware.model_names import words
 from migwright.hardware.names import MAX_GPUS, PciId, parse_pci_address, parse_profile
 from migwright.hardware.profiles import MAX_AXIS, Start, StoredTable, find_profile, nearest_profile
@@ -33,7 +33,7 @@ class GpuEntry(Frozen):
     pci_id: str | None = None
     pci_address: str | None = None
     uuid: str | None = None
-    architecture: str | None = None
+    architecture: Architecture | None = None
     mig_capable: bool = True
     mig_enabled: bool | None = None
     mig_pending: bool | None = None
@@ -41,11 +41,6 @@ class GpuEntry(Frozen):
     pods: Pods = ()
     processes: tuple[str, ...] = ()
     profiles: StoredTable = ()
-
-    @pydantic.field_validator("architecture")
-    @classmethod
-    def _in_lower_case(cls, name: str | None) -> str | None:
-        return name and name.lower()
 
     @pydantic.field_validator("pci_address")
     @classmethod

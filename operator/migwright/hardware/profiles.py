@@ -99,7 +99,7 @@ def find_profile(table: Table, name: ProfileName) -> Profile | None:
 
 
 def usual_profiles(table: Table) -> Table:
-    """Those that short names such as 3g mean."""
+    """The profiles that short names such as 3g mean."""
     return tuple(p for p in table if p == find_profile(table, parse_profile(f"{p.slices}g")))
 
 

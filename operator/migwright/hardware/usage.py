@@ -18,6 +18,7 @@ class Holder:
 
 
 def non_pod_holder(name: str, blocker: str) -> Holder:
+    """A holder that no eviction can remove, such as a host process or a ResourceClaim."""
     return Holder(name, is_pod=False, blocker=blocker)
 
 
@@ -27,6 +28,8 @@ def host_process(name: str) -> Holder:
 
 @dataclasses.dataclass(frozen=True)
 class Usage:
+    """Who holds each device of one node."""
+
     holders: Mapping[tuple[int, int | None], frozenset[Holder]] = dataclasses.field(
         default_factory=dict
     )

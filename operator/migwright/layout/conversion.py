@@ -38,7 +38,7 @@ def _entry(rule: Rule) -> Json | None:
         entry["devices"] = [index for index in range(MAX_GPUS) if index in rule.devices]
         if not entry["devices"]:
             return None  # It names no GPU.
-    instances = {name: count for name, count in rule.instances.items() if count}
+    instances = rule.counts
     if sum(parse_profile(name).compute * count for name, count in instances.items()) > MOST_SLICES:
         raise InputError(f"no GPU has more than {MOST_SLICES} slices", field=rule.fields.instances)
     return entry | ({"instances": instances} if instances else {"migEnabled": rule.mig_enabled})

@@ -55,7 +55,7 @@ class _MigLayout(_Object, extra="forbid"):
 def read_layouts(data: bytes) -> dict[str, NamedLayout]:
     """Find the layouts in a file, passing over other Kubernetes objects beside them."""
     size = yaml_files.Size()
-    documents = [item for each in yaml_files.load_all(data, size) for item in _unlisted(each)]
+    documents = [item for each in yaml_files.load_all(data, size) for item in _list_items(each)]
     found: dict[str, NamedLayout] = {}
     for document in documents:
         for each in _layouts_in(document, size):
@@ -119,14 +119,14 @@ def _valid_fields(model: type[ModelT], data: object) -> ModelT:
     return model.from_stored({key: value for key, value in fields if _read(model, {key: value})})
 
 
-def _unlisted(document: Document) -> Iterator[Document]:
+def _list_items(document: Document) -> Iterator[Document]:
     """Yield the items of a list such as `kubectl get` prints, or else the document itself."""
     match document.data:
         case {"kind": _} if document.repeated_keys:
             raise document.repeated_keys[0].as_error()
         case {"kind": str(kind), "items": list(items)} if kind.endswith("List"):
             for item in items:
-                yield from _unlisted(Document(item, []))
+                yield from _list_items(Document(item, []))
         case _:
             yield document
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from migwright.hardware import placement
 from migwright.hardware.allowed_states import AllowedStates, allowed_states, check_size
 from migwright.hardware.inventory import Gpu, describe_counts
-from migwright.hardware.names import WHOLE, device_name, parse_profile
+from migwright.hardware.names import WHOLE, ProfileName, device_name, parse_profile
 from migwright.hardware.placement import Devices, SearchLimitError, Shape, Wanted
 from migwright.hardware.profiles import (
     Profile,
@@ -27,6 +27,8 @@ _ENGINES = {"dec": "decoders", "enc": "encoders", "jpeg": "JPEG engines", "ofa":
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fit:
+    """The instances that a rule means on one model of GPU, or the errors that rule them out."""
+
     table: Table = ()
     wanted: Wanted = ()
     extras: Table = ()
@@ -65,7 +67,7 @@ class _Misfit(NamedTuple):
 
     reason: str
     field: str
-    """A template over the rule's `Fields`."""
+    """A format string over the rule's `FieldPaths`, such as `{.instances}`."""
     message: str
     too_many: tuple[tuple[tuple[Profile, int], int], ...] = ()
     """The devices, if the message should go on to suggest a part of them that fits."""
@@ -131,9 +133,7 @@ def _fit_instances(counts: Iterable[tuple[str, int]], table: Table) -> tuple[Wan
         name, field = parse_profile(text), "{.instances}." + text
         profile = find_profile(table, name)
         if profile is None:
-            nearest = nearest_profile(table, name, count).name
-            advice = f"has no profile {name.instance}. Did you mean {nearest}?"
-            misfits.append(_Misfit("UnknownProfile", field, advice))
+            misfits.append(_unknown_profile(table, name, count, field))
         elif name.compute not in (sizes := compute_sizes(profile.slices)):
             offered = ", ".join(device_name(profile.name, size) for size in sizes)
             misfits.append(_Misfit("UnknownProfile", field, f"has no {name}. It has {offered}."))
@@ -160,20 +160,26 @@ def _fit_on_demand(
     for index, text in enumerate(names):
         if text == WHOLE:
             continue
-        name = parse_profile(text)
+        name, field = parse_profile(text), "{.on_demand}" + f"[{index}]"
         profile = find_profile(table, name)
         if profile is None:
-            nearest = nearest_profile(table, name, 1).name
-            cause = "UnknownProfile", f"has no profile {name.instance}. Did you mean {nearest}?"
+            misfits.append(_unknown_profile(table, name, 1, field))
         elif name.compute != name.slices:
-            cause = "UnknownProfile", f"cuts only whole instances on demand: write {profile.name}."
+            advice = f"cuts only whole instances on demand: write {profile.name}."
+            misfits.append(_Misfit("UnknownProfile", field, advice))
         elif not placement.can_place(table, (*floor, Shape(profile, (profile.slices,)))):
-            cause = "DoesNotFit", f"has no room for a {profile.name} beside the rule's instances."
+            advice = f"has no room for a {profile.name} beside the rule's instances."
+            misfits.append(_Misfit("DoesNotFit", field, advice))
         else:
             extras.append(profile)
-            continue
-        misfits.append(_Misfit(cause[0], "{.on_demand}" + f"[{index}]", cause[1]))
     return tuple(dict.fromkeys(extras)), misfits
+
+
+def _unknown_profile(table: Table, name: ProfileName, count: int, field: str) -> _Misfit:
+    nearest = nearest_profile(table, name, count).name
+    return _Misfit(
+        "UnknownProfile", field, f"has no profile {name.instance}. Did you mean {nearest}?"
+    )
 
 
 @functools.lru_cache(maxsize=4096)

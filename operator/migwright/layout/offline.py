@@ -66,7 +66,7 @@ def _on_models(
 ) -> Findings:
     if errors := (*layout.errors, *unknown_models(layout, gpus)):
         return Findings(errors, layout.warnings)
-    by_address = [rule for rule in layout.rules if rule.names_by_identity]
+    by_identity = [rule for rule in layout.rules if rule.names_by_identity]
     rules = [rule for rule in layout.rules if not rule.names_by_identity]
     warnings, checked = list(layout.warnings), []
     for gpu in gpus:
@@ -77,11 +77,13 @@ def _on_models(
             checked.append(gpu)
     found = validate(Layout(tuple(rules)), checked, strategy) if rules and checked else Findings()
     errors = found.errors
-    if by_address or len(checked) < len(gpus):  # What was left out may well match a GPU.
+    if by_identity or len(checked) < len(gpus):  # What was left out may well match a GPU.
         errors = tuple(each for each in errors if each.reason != "NoGpuMatched")
-    warnings += [each for each in found.warnings if each.reason != "UnmanagedGpu" or not by_address]
-    for rule in by_address:
-        cards = [gpu for gpu in gpus if rule.suits(gpu)]
+    warnings += [
+        each for each in found.warnings if each.reason != "UnmanagedGpu" or not by_identity
+    ]
+    for rule in by_identity:
+        cards = [gpu for gpu in gpus if rule.matches_model(gpu)]
         if cards and not any(
             fits(rule, gpu) or _incomplete_model_for(rule, gpu, catalogue) for gpu in cards
         ):
@@ -100,13 +102,16 @@ def _incomplete_model_for(rule: Rule, gpu: Gpu, catalogue: Catalogue) -> Incompl
 
 
 def _may_fit(rule: Rule, model: IncompleteModel, cards: Sequence[Gpu]) -> bool:
-    """Whether the rule may fit this model. If a card has all its profiles, it is meant for that."""
+    """Whether the rule may fit this model.
+
+    If one of the cards has all the rule's profiles, the rule was written for that card instead.
+    """
     names = _profile_names(rule)
     if any(all(find_profile(card.profiles, name) for name in names) for card in cards):
         return False
     if not model.profiles:
         return not cards
-    wanted = {parse_profile(name): count for name, count in rule.instances.items() if count}
+    wanted = {parse_profile(name): count for name, count in rule.counts.items()}
     return model.may_hold(wanted) and all(model.may_hold({name: 1}) for name in names)
 
 
@@ -139,8 +144,7 @@ def _fits_no_model(rule: Rule, cards: Sequence[Gpu]) -> Iterator[Problem]:
 
 
 def _profile_names(rule: Rule) -> list[ProfileName]:
-    counted = (name for name, count in rule.instances.items() if count)
-    return [parse_profile(name) for name in (*counted, *rule.on_demand) if name != WHOLE]
+    return [parse_profile(name) for name in (*rule.counts, *rule.on_demand) if name != WHOLE]
 
 
 def _memory_gap(card: Gpu, name: ProfileName) -> int:

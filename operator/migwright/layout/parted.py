@@ -11,7 +11,7 @@ from migwright.documents.errors import InputError
 from migwright.documents.models import Frozen
 from migwright.documents.yaml_files import Document
 from migwright.hardware.names import PciId
-from migwright.layout.rules import Fields, Layout, Problem, Rule
+from migwright.layout.rules import FieldPaths, Layout, Problem, Rule
 
 MAX_CONFIGS = 1000
 MAX_ENTRIES = 128
@@ -100,7 +100,7 @@ def _rule(entry: _Entry, at: str) -> Rule:
         devices=entry.devices,
         mig_enabled=bool(entry.mig_enabled),
         instances=dict(sorted((entry.mig_devices or {}).items())),
-        fields=Fields(at, f"{at}.device-filter", f"{at}.devices", f"{at}.mig-devices"),
+        fields=FieldPaths(at, f"{at}.device-filter", f"{at}.devices", f"{at}.mig-devices"),
     )
 
 

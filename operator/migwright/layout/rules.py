@@ -37,7 +37,7 @@ def findings(errors: Sequence[Problem], warnings: Sequence[Problem]) -> Json:
 
 
 @dataclasses.dataclass(frozen=True)
-class Fields:
+class FieldPaths:
     """Where the parts of a rule stand in the user's file."""
 
     rule: str = ""
@@ -55,7 +55,7 @@ class Rule:
     mig_enabled: bool = True
     instances: Mapping[str, int] = dataclasses.field(default_factory=dict)
     on_demand: tuple[str, ...] = ()
-    fields: Fields = dataclasses.field(default=Fields(), compare=False, repr=False)
+    fields: FieldPaths = dataclasses.field(default=FieldPaths(), compare=False, repr=False)
     mode_only: ClassVar[bool] = False
 
     @property
@@ -63,21 +63,26 @@ class Rule:
         """Whether it names a GPU by PCI address or UUID."""
         return any(isinstance(device, str) for device in self.devices or ())
 
-    def suits(self, gpu: Gpu) -> bool:
+    @property
+    def counts(self) -> dict[str, int]:
+        """Its instances, without the profiles of which it asks for none."""
+        return {name: count for name, count in self.instances.items() if count}
+
+    def matches_model(self, gpu: Gpu) -> bool:
         """Whether the GPU is of one of the rule's models."""
         return self.models is None or any(
             gpu.is_a(name) or load_catalogue().matches(gpu, name) for name in self.models
         )
 
-    def covers(self, gpu: Gpu) -> bool:
+    def matches_device(self, gpu: Gpu) -> bool:
         """Whether the GPU is among the rule's devices, whatever its model."""
         if self.devices is None:  # "All" passes over a display GPU, but an index does not.
             return gpu.mig_capable or not self.mig_enabled
         devices = self.devices
         return gpu.index in devices or gpu.pci_address in devices or gpu.uuid in devices
 
-    def names(self, gpu: Gpu) -> bool:
-        return self.covers(gpu) and self.suits(gpu)
+    def applies_to(self, gpu: Gpu) -> bool:
+        return self.matches_device(gpu) and self.matches_model(gpu)
 
 
 class ModeOnlyRule(Rule):
@@ -100,7 +105,7 @@ class Layout:
     entry: str | None = dataclasses.field(default=None, repr=False)
     """The name of the schedule's entry that it comes from."""
     variants: tuple["Layout", ...] = dataclasses.field(default=(), repr=False)
-    """With a schedule, all that it is at one time or another. All must be valid at every time."""
+    """With a schedule, the layout outside its entries and the layout during each of them."""
 
     @classmethod
     def from_spec(cls, spec: MigLayoutSpec) -> "Layout":
@@ -117,12 +122,13 @@ class Layout:
         return dataclasses.replace(usual, variants=(usual, *scheduled)) if scheduled else usual
 
     def during(self, entry: str | None) -> "Layout":
+        """The layout while this entry of the schedule is active, or while none is."""
         variant = next((each for each in self.variants if each.entry == entry), self)
         return dataclasses.replace(variant, variants=self.variants)
 
     @property
     def at_other_times(self) -> list["Layout"]:
-        """The variants that have other rules than it has."""
+        """The variants whose rules differ from these."""
         return [each for each in self.variants if each.rules != self.rules]
 
     @classmethod
@@ -137,13 +143,14 @@ class Layout:
         return dataclasses.replace(self, warnings=(*self.warnings, warning))
 
     def rules_for(self, gpus: Sequence[Gpu]) -> tuple[Rule, ...]:
+        """The built-in layouts override this, since their rules depend on the node's GPUs."""
         return self.rules
 
 
 def rule_for(gpu: Gpu, rules: Sequence[Rule]) -> Rule | None:
     """A later rule overrides an earlier one."""
     for rule in reversed(rules):
-        if rule.names(gpu):
+        if rule.applies_to(gpu):
             return rule
     return None
 
@@ -159,7 +166,7 @@ def _rules(gpus: Sequence[GpuRule], parent: str) -> tuple[Rule, ...]:
                 mig_enabled=rule.mig_enabled is not False,
                 instances=dict(sorted((rule.instances or {}).items())),
                 on_demand=rule.on_demand or (),
-                fields=Fields(at, *(f"{at}.{name}" for name in parts)),
+                fields=FieldPaths(at, *(f"{at}.{name}" for name in parts)),
             )
         )
     return tuple(rules)

@@ -13,6 +13,10 @@ from migwright.layout.rules import Layout, Problem, Rule, rule_for
 from migwright.text import some_of
 
 MAX_UNKNOWN_MODELS = 5
+# What a GPU may offer besides the devices of a profile, as the error for strategy single says it.
+_MIG_OFF = "a GPU without MIG"
+_NO_INSTANCES = "a MIG GPU with no instances"
+_OTHER_TOOL = "another tool's instances"
 
 
 class Goal(NamedTuple):
@@ -85,7 +89,7 @@ def unknown_models(layout: Layout, gpus: Sequence[Gpu]) -> list[Problem]:
 def possible_misspelling(layout: Layout, goal: Goal, gpus: Sequence[Gpu]) -> Problem | None:
     """Find an unknown model in a rule that would outrank the goal's, had it meant that GPU."""
     for rule in itertools.takewhile(lambda each: each is not goal.rule, reversed(layout.rules)):
-        for name in rule.models if rule.models and rule.covers(goal.gpu) else ():
+        for name in rule.models if rule.models and rule.matches_device(goal.gpu) else ():
             if _is_unknown(name, gpus):
                 message = (
                     f"{_unknown(name)} It may be meant for {goal.gpu}, so "
@@ -110,7 +114,7 @@ def _unknown_address(rules: Sequence[Rule], gpus: Sequence[Gpu]) -> Problem | No
         if not any(isinstance(each, str) and ":" in each for each in rule.devices or ()):
             continue
         for gpu in gpus:
-            if gpu.mig_capable and not gpu.pci_address and rule.suits(gpu):
+            if gpu.mig_capable and not gpu.pci_address and rule.matches_model(gpu):
                 message = (
                     f"the PCI address of {gpu} is not known. "
                     "Upgrade the node's agent, or give pciAddress in the node file."
@@ -160,10 +164,10 @@ def _strategy_errors(
         kinds = {gpu.index: _kinds_now(gpu) for gpu in gpus}
         kinds |= {goal.gpu.index: _kinds_wanted(goal) for goal in goals}
         on_node = set().union(*kinds.values())
-        if _WHOLE not in on_node:  # The other tool may well pick the same profile.
-            on_node.discard(_THEIRS)
-        if len(on_node) > 1 or _EMPTY in on_node:
-            odd = next((goal for goal in goals if kinds[goal.gpu.index] != {_WHOLE}), goals[0])
+        if _MIG_OFF not in on_node:  # The other tool may well pick the same profile.
+            on_node.discard(_OTHER_TOOL)
+        if len(on_node) > 1 or _NO_INSTANCES in on_node:
+            odd = next((goal for goal in goals if kinds[goal.gpu.index] != {_MIG_OFF}), goals[0])
             yield problem(
                 odd,
                 f"{odd.gpu} would leave the node with {some_of(on_node)}, but under strategy "
@@ -172,27 +176,22 @@ def _strategy_errors(
             )
 
 
-_WHOLE = "a GPU without MIG"
-_EMPTY = "a MIG GPU with no instances"
-_THEIRS = "another tool's instances"
-
-
 def _kinds_now(gpu: Gpu) -> set[str]:
     names = {name for each in gpu.placements for name in each.device_names}
-    return (names or {_EMPTY}) if gpu.mig_enabled else {_WHOLE}
+    return (names or {_NO_INSTANCES}) if gpu.mig_enabled else {_MIG_OFF}
 
 
 def _kinds_wanted(goal: Goal) -> set[str]:
     if goal.rule.mode_only:
-        return {_THEIRS}
-    return (set(goal.fit.devices) or {_EMPTY}) if goal.rule.mig_enabled else {_WHOLE}
+        return {_OTHER_TOOL}
+    return (set(goal.fit.devices) or {_NO_INSTANCES}) if goal.rule.mig_enabled else {_MIG_OFF}
 
 
 def _absent_devices(rules: Sequence[Rule], gpus: Sequence[Gpu]) -> Iterator[Problem]:
     present = {each for gpu in gpus for each in gpu.identities}
     for rule in rules:
         absent = set(rule.devices or ()) - present
-        if absent and any(map(rule.suits, gpus)):
+        if absent and any(map(rule.matches_model, gpus)):
             message = f"this node has no GPU {some_of(map(str, absent))}."
             yield Problem(reason="NoSuchGpu", field=rule.fields.devices, message=message)
 

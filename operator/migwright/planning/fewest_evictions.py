@@ -12,6 +12,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from migwright.hardware.allowed_states import union
 from migwright.hardware.usage import Holder
 
 MAX_STEPS = 200_000
@@ -61,13 +62,13 @@ class _Partial(NamedTuple):
 def _choose(gpus: tuple[_Options, ...], blockers: int) -> Choice:
     useful = [_undominated(options) for options in gpus]
     # Whoever all of a GPU's options disturb goes anyway, and costs the other GPUs nothing.
-    certain = _union([functools.reduce(operator.and_, (h for h, _ in each)) for each in gpus])
-    reach = [_union([holders for _, holders, _ in options]) & ~certain for options in useful]
+    certain = union([functools.reduce(operator.and_, (h for h, _ in each)) for each in gpus])
+    reach = [union([holders for _, holders, _ in options]) & ~certain for options in useful]
 
     def search(steps: int, bound: _Partial | None) -> tuple[_Partial | None, bool]:
         partials, exact = [_Partial(0, 0, 0, (), certain)], True
         for position, options in enumerate(useful):
-            later = _union(reach[position + 1 :])
+            later = union(reach[position + 1 :])
             width = max(1, steps // (len(useful) - position) // len(options))
             if len(partials) > width:
                 partials, exact = sorted(partials)[:width], False
@@ -100,7 +101,3 @@ def _undominated(options: _Options) -> list[tuple[int, int, int]]:
         if not any(not others & ~holders and fewer <= destroyed for _, others, fewer in kept):
             kept.append((index, holders, destroyed))
     return kept
-
-
-def _union(masks: Sequence[int]) -> int:
-    return functools.reduce(operator.or_, masks, 0)

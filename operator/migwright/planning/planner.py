@@ -81,6 +81,8 @@ class Plan:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlanOptions:
+    """What a plan must allow for besides the layout and the node's GPUs."""
+
     drain: bool = False
     """Any change drains the node."""
     mode_stuck: bool = False
@@ -109,7 +111,7 @@ def plan_layout(layout: Layout, node: GpuNode, options: PlanOptions) -> Plan:
             return Plan(errors=(typo,))
     warnings = (*_fixed_modes(checked.goals, options), *checked.warnings)
     warnings = warnings if exact else (_CUT_SHORT, *warnings)
-    return _assess(Plan(tuple(plans), warnings=warnings), disturbed, node.usage, options)
+    return _with_disruption(Plan(tuple(plans), warnings=warnings), disturbed, node.usage, options)
 
 
 def plan_states(targets: Iterable[GpuState], node: GpuNode, options: PlanOptions) -> Plan:
@@ -118,7 +120,7 @@ def plan_states(targets: Iterable[GpuState], node: GpuNode, options: PlanOptions
     gpus = [gpu for gpu in node.gpus if gpu.uuid in by_uuid]
     plans = [GpuPlan(gpu, gpu.resolve(by_uuid[gpu.uuid])) for gpu in gpus]
     disturbed = frozenset[Holder]().union(*(plan.disturbed(node.usage) for plan in plans))
-    return _assess(Plan(tuple(plans)), disturbed, node.usage, options)
+    return _with_disruption(Plan(tuple(plans)), disturbed, node.usage, options)
 
 
 def _with_mode_chosen(goal: Goal, options: PlanOptions) -> Goal:
@@ -126,8 +128,8 @@ def _with_mode_chosen(goal: Goal, options: PlanOptions) -> Goal:
     gpu, rule, fit = goal
     if not fit.whole:
         return goal
-    whole_is_all = not (fit.extras or options.reboots_to_switch(gpu))
-    if whole_is_all or not gpu.mig_enabled:
+    must_be_whole = not (fit.extras or options.reboots_to_switch(gpu))
+    if must_be_whole or not gpu.mig_enabled:
         return Goal(gpu, dataclasses.replace(rule, mig_enabled=False), _NO_INSTANCES)
     return goal
 
@@ -143,24 +145,27 @@ def _fixed_modes(goals: Sequence[Goal], options: PlanOptions) -> Iterator[Proble
 
 
 class _Move(NamedTuple):
+    """One way in which a GPU could meet its rule."""
+
     placements: Placements
     destroyed: tuple[int, ...]
     """The starts of the instances that go."""
     reshapes: bool
+    """Whether any instance is made or destroyed."""
 
 
 @functools.lru_cache(maxsize=4096)
 def _moves(fit: Fit, present: Placements) -> tuple[_Move, ...]:
     """For each set of instances that could go, the placements that leave the most room."""
     moves: dict[tuple[int, ...], _Move] = {}
-    for way in _ways(fit, present):
+    for way in _candidates(fit, present):
         kept = set(way)
         destroyed = tuple(each.start for each in present if each not in kept)
         moves.setdefault(destroyed, _Move(way, destroyed, way != present))
     return tuple(moves.values())
 
 
-def _ways(fit: Fit, present: Placements) -> Sequence[Placements]:
+def _candidates(fit: Fit, present: Placements) -> Sequence[Placements]:
     if fit.on_demand:
         allowed = fit.allowed_in_mode(mig_enabled=True)
         stays = allowed.mask(present) in allowed.states or not fit.extras
@@ -202,7 +207,9 @@ def _disturbed(goal: Goal, move: _Move, usage: Usage) -> frozenset[Holder]:
     return usage.in_the_way(goal.gpu, move.destroyed, reshaped=reshaped)
 
 
-def _assess(plan: Plan, disturbed: frozenset[Holder], usage: Usage, options: PlanOptions) -> Plan:
+def _with_disruption(
+    plan: Plan, disturbed: frozenset[Holder], usage: Usage, options: PlanOptions
+) -> Plan:
     if not any(each.changes for each in plan.gpus):
         return plan
     switching = [each.gpu for each in plan.gpus if each.switches_mode]

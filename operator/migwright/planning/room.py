@@ -103,7 +103,7 @@ class Room:
                 # The scheduler does not wait for a cordoned node if another has room.
                 name = scheduler.first(left & others or left)
                 if (offer := capacity.offer(nodes[name], needs)) and scheduler.fits(pod, name):
-                    nodes[name] = dataclasses.replace(nodes[name], gpus=offer.gpus, free=offer.free)
+                    nodes[name] = nodes[name].after(offer)
                     scheduler.place(pod, name)
                     placed[pod.uid] = name
                     break

@@ -1,4 +1,4 @@
-"""The fixed layout that would serve most of some pods, less those that it would evict."""
+"""Suggests the fixed layout that serves the most pods, counting each eviction against it."""
 
 import dataclasses
 from collections import Counter
@@ -14,8 +14,8 @@ from migwright.hardware.strategy import WHOLE_GPU, profile_name
 from migwright.layout.rules import Layout
 from migwright.planning.planner import PlanOptions, plan_layout
 
-_WHOLE = profile_name(WHOLE_GPU)
-_BEAM = 2000  # Beyond this many partial choices, the search keeps only the best.
+_MIG_OFF = profile_name(WHOLE_GPU)
+_BEAM_WIDTH = 2000  # Beyond this many partial choices, the search keeps only the best.
 
 _Counts = tuple[tuple[str, int], ...]
 """Devices by profile, or `gpu` for a whole one."""
@@ -79,8 +79,8 @@ def _choose(
     extras = tuple(each for each in table if asked[each.name])
     allowed = allowed_states(table, (), extras)
     full = [_counts(count_devices(allowed.placements(state))) for state in allowed.states if state]
-    full += [((_WHOLE, 1),)] * bool(asked[_WHOLE])
-    kinds = [_WHOLE, *(each.name for each in extras)]
+    full += [((_MIG_OFF, 1),)] * bool(asked[_MIG_OFF])
+    kinds = [_MIG_OFF, *(each.name for each in extras)]
     sizes = [max(allowed.slices.values()), *(each.slices for each in extras)]
 
     def worth(served: tuple[int, ...], partial: _Partial) -> tuple[int, ...]:
@@ -103,17 +103,19 @@ def _choose(
                 best = grown.get(more)
                 if best is None or (evictions, -unchanged) < (best.evictions, -best.unchanged):
                     grown[more] = _Partial(evictions, unchanged, before.chosen | {index: option})
-        found = dict(sorted(grown.items(), key=lambda each: worth(*each))[-_BEAM:])
+        found = dict(sorted(grown.items(), key=lambda each: worth(*each))[-_BEAM_WIDTH:])
     return max(found.items(), key=lambda each: worth(*each))[1].chosen
 
 
 def _options(gpus: Sequence[tuple[GpuNode, Gpu]], full: Sequence[_Counts]) -> Iterator[_Option]:
     """The planner says what each would evict. It is asked once for GPUs that are used alike."""
-    now = [_counts(_holds(gpu)) for _, gpu in gpus]
+    now = [_counts(_devices_now(gpu)) for _, gpu in gpus]
     alike: dict[Hashable, list[GpuNode]] = {}
     for node, gpu in gpus:
-        alike.setdefault(_use(node, gpu), []).append(dataclasses.replace(node, gpus=(gpu,)))
-    for counts in dict.fromkeys(filter(None, (*full, *now))) or [((_WHOLE, 1),)]:
+        alike.setdefault(_usage_pattern(node, gpu), []).append(
+            dataclasses.replace(node, gpus=(gpu,))
+        )
+    for counts in dict.fromkeys(filter(None, (*full, *now))) or [((_MIG_OFF, 1),)]:
         layout = Layout.from_spec(MigLayoutSpec.model_validate({"gpus": [_rule(counts)]}))
         plans = [
             (plan_layout(layout, each[0], PlanOptions()), len(each)) for each in alike.values()
@@ -123,10 +125,10 @@ def _options(gpus: Sequence[tuple[GpuNode, Gpu]], full: Sequence[_Counts]) -> It
             offered = Counter({name: count * len(gpus) for name, count in counts})
             yield _Option(counts, offered, evictions, now.count(counts))
     # Of equal options this one loses, so that a GPU is left out only for a gain.
-    yield _Option(None, sum((_holds(gpu) for _, gpu in gpus), Counter()), 0, -1)
+    yield _Option(None, sum((_devices_now(gpu) for _, gpu in gpus), Counter()), 0, -1)
 
 
-def _use(node: GpuNode, gpu: Gpu) -> Hashable:
+def _usage_pattern(node: GpuNode, gpu: Gpu) -> Hashable:
     starts = (None, *(each.start for each in gpu.placements))
     holders = tuple(len(node.usage.on(gpu, start)) for start in starts)
     at_a_reboot = len(node.usage.everyone()) if gpu.reboots_to_switch_mode else None
@@ -134,12 +136,12 @@ def _use(node: GpuNode, gpu: Gpu) -> Hashable:
 
 
 def _rule(counts: _Counts) -> Json:
-    return {"migEnabled": False} if counts == ((_WHOLE, 1),) else {"instances": dict(counts)}
+    return {"migEnabled": False} if counts == ((_MIG_OFF, 1),) else {"instances": dict(counts)}
 
 
 def _counts(devices: Mapping[str, int]) -> _Counts:
     return tuple(sorted(devices.items()))
 
 
-def _holds(gpu: Gpu) -> Counter[str]:
-    return count_devices(gpu.placements) if gpu.mig_enabled else Counter([_WHOLE])
+def _devices_now(gpu: Gpu) -> Counter[str]:
+    return count_devices(gpu.placements) if gpu.mig_enabled else Counter([_MIG_OFF])

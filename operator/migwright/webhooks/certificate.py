@@ -47,7 +47,10 @@ def issue(host: str, now: datetime) -> Certificate:
 
 
 def trusting(ca_bundle: str, certificate: Certificate) -> str:
-    """Add it to a webhook's `caBundle`. The oldest make room: a replica that lives comes back."""
+    """Add the certificate to a webhook's `caBundle`.
+
+    A full bundle drops its oldest certificate. If that replica still runs, it adds its own again.
+    """
     trusted = _PEM.findall(base64.b64decode(ca_bundle))
     if certificate.pem in trusted:
         return ca_bundle

@@ -12,13 +12,14 @@ from migwright.planning.scheduling.node_sets import NodeSet
 from migwright.view.capacity import plain
 from migwright.view.objects import Pod
 from migwright.webhooks.device_sizes import GIB, MIB
-from migwright.webhooks.room import Device, Room
+from migwright.webhooks.fleet_devices import Device, FleetDevices
 
 LEAST_PLAUSIBLE = 256 * MIB  # Less than that would not hold a CUDA context.
 MAX_NODE_REQUIREMENTS = 200  # Each may cost a pass over all nodes.
 MAX_POD_TERMS = 6  # Each may cost a pass over all pods.
 MAX_LABEL_VALUES = 200
-_TELLING_LABELS = (
+# The labels by which nodes with large enough devices may be told from the rest, broadest first.
+_DISTINGUISHING_LABELS = (
     "nvidia.com/gpu.product",
     "node.kubernetes.io/instance-type",
     "kubernetes.io/hostname",
@@ -26,10 +27,10 @@ _TELLING_LABELS = (
 
 
 class Refusal(Exception):
-    pass
+    """The pod is not admitted. The message goes to whoever created it."""
 
 
-class Ask(NamedTuple):
+class MemoryRequest(NamedTuple):
     container: str
     amount: str
     """As the pod gives it."""
@@ -39,7 +40,7 @@ class Ask(NamedTuple):
 
 
 class Choice(NamedTuple):
-    devices: dict[Ask, Device]
+    devices: dict[MemoryRequest, Device]
     needs: Needs
     """All the devices of the pod, with those that it names itself."""
     node: str | None
@@ -49,29 +50,36 @@ class Choice(NamedTuple):
     warning: str = ""
 
 
-def choose(asks: Sequence[Ask], pod: Pod, room: Room, has_time: Callable[[], bool]) -> Choice:
-    """When time is up, the nodes that are left count as full."""
-    _check(asks, pod, room)
-    asks = sorted(asks, key=lambda ask: -ask.size)
-    scheduler, warning = room.scheduler, ""
+def choose(
+    requests: Sequence[MemoryRequest], pod: Pod, fleet: FleetDevices, has_time: Callable[[], bool]
+) -> Choice:
+    """Prefer devices that are free or may be cut, and else take the smallest that would do.
+
+    When time is up, the nodes that have not been looked at count as full.
+    """
+    _check(requests, pod, fleet)
+    requests = sorted(requests, key=lambda request: -request.size)
+    scheduler, warning = fleet.scheduler, ""
     if scheduler.waits_for(pod):  # A claim is often made together with its pod.
         pod = dataclasses.replace(pod, volume_claims=())
-    selected = _selected(pod, room)
+    selected = _selected(pod, fleet)
     eligible = selected if pod.node else scheduler.eligible(pod)
 
-    def find(devices: dict[Ask, Device], nodes: NodeSet) -> str | None:
-        return room.find(pod, _needs(pod, devices), nodes, has_time)
+    def find(devices: dict[MemoryRequest, Device], nodes: NodeSet) -> str | None:
+        return fleet.find(pod, _needs(pod, devices), nodes, has_time)
 
-    found = _search(asks, {}, eligible, pod, room, lambda *each: find(*each) is not None)
+    found = _search(requests, {}, eligible, pod, fleet, lambda *each: find(*each) is not None)
     node = find(*found) if found else None
-    for among in (eligible, selected, scheduler.node_set(room.nodes)):
-        found = found or _search(asks, {}, among, pod, room, lambda *_: True)
-    assert found is not None  # The largest device holds every ask.
+    for among in (eligible, selected, scheduler.node_set(fleet.nodes)):
+        found = found or _search(requests, {}, among, pod, fleet, lambda *_: True)
+    assert found is not None  # The largest device holds every request.
     devices, nodes = found
     if not nodes & eligible:
-        warning = f"no node on which the pod may run has a device with {asks[0].amount} at present."
+        warning = (
+            f"no node on which the pod may run has a device with {requests[0].amount} at present."
+        )
     first = node or next(scheduler.names(nodes))
-    requirement = _keeping_off_smaller(devices, first, selected | nodes, room)
+    requirement = _avoiding_smaller_devices(devices, first, selected | nodes, fleet)
     return Choice(devices, _needs(pod, devices), node, requirement, warning)
 
 
@@ -88,22 +96,22 @@ def simplified(pod: Pod) -> Pod:
     return dataclasses.replace(pod, constraints=rules)
 
 
-def _check(asks: Sequence[Ask], pod: Pod, room: Room) -> None:
+def _check(requests: Sequence[MemoryRequest], pod: Pod, fleet: FleetDevices) -> None:
     if has_too_many_requirements(pod):
         raise Refusal(
             f"a pod that asks for {GPU_MEMORY} can have at most {MAX_NODE_REQUIREMENTS} "
             "requirements in its node selector and affinity."
         )
-    largest = max((device.size for device in room.devices), default=0)
-    for ask in asks:
-        asked = f"container {ask.container} asks for {ask.amount} of {GPU_MEMORY}"
-        if ask.size < LEAST_PLAUSIBLE:
+    largest = max((device.size for device in fleet.devices), default=0)
+    for request in requests:
+        asked = f"container {request.container} asks for {request.amount} of {GPU_MEMORY}"
+        if request.size < LEAST_PLAUSIBLE:
             cause = f"which is under {LEAST_PLAUSIBLE // MIB}Mi. Check the unit, as in 20Gi"
-        elif ask.size > largest:
+        elif request.size > largest:
             cause = "and no device is that large"
         else:
             continue
-        raise Refusal(f"{asked}, {cause}. {_sizes(room.devices)}")
+        raise Refusal(f"{asked}, {cause}. {_sizes(fleet.devices)}")
 
 
 def _sizes(devices: Iterable[Device]) -> str:
@@ -114,59 +122,63 @@ def _sizes(devices: Iterable[Device]) -> str:
     return f"The sizes that exist are {', '.join(sizes)}."
 
 
-def _selected(pod: Pod, room: Room) -> NodeSet:
+def _selected(pod: Pod, fleet: FleetDevices) -> NodeSet:
     """The nodes on which it could ever run, since taints come and go."""
     if pod.node:
-        return room.scheduler.node_set([pod.node])
+        return fleet.scheduler.node_set([pod.node])
     anywhere = (Toleration(operator="Exists"),)
     constraints = Constraints(node_terms=pod.constraints.node_terms, tolerations=anywhere)
-    return room.scheduler.eligible(Pod(name=pod.name, uid="", constraints=constraints))
+    return fleet.scheduler.eligible(Pod(name=pod.name, uid="", constraints=constraints))
 
 
 def _search(
-    asks: Sequence[Ask],
-    chosen: dict[Ask, Device],
+    requests: Sequence[MemoryRequest],
+    chosen: dict[MemoryRequest, Device],
     nodes: NodeSet,
     pod: Pod,
-    room: Room,
-    accept: Callable[[dict[Ask, Device], NodeSet], bool],
-) -> tuple[dict[Ask, Device], NodeSet] | None:
-    """The smallest device for each ask in turn, all on one node."""
-    if not asks:
+    fleet: FleetDevices,
+    accept: Callable[[dict[MemoryRequest, Device], NodeSet], bool],
+) -> tuple[dict[MemoryRequest, Device], NodeSet] | None:
+    """The smallest device for each request in turn, all on one node."""
+    if not requests:
         return chosen, nodes
-    ask, *rest = asks
-    options = [chosen | {ask: d} for d in room.devices if d.size >= ask.size and d.nodes & nodes]
+    request, *rest = requests
+    options = [
+        chosen | {request: d} for d in fleet.devices if d.size >= request.size and d.nodes & nodes
+    ]
     for option in sorted(options, key=lambda each: len(_needs(pod, each))):
-        left = nodes & option[ask].nodes
-        if accept(option, left) and (found := _search(rest, option, left, pod, room, accept)):
+        left = nodes & option[request].nodes
+        if accept(option, left) and (found := _search(rest, option, left, pod, fleet, accept)):
             return found
     return None
 
 
-def _needs(pod: Pod, devices: dict[Ask, Device]) -> Needs:
+def _needs(pod: Pod, devices: dict[MemoryRequest, Device]) -> Needs:
     needs = plain(pod.requests) + Counter(d.resource for a, d in devices.items() if not a.is_init)
-    needs |= Counter({device.resource for ask, device in devices.items() if ask.is_init})
+    needs |= Counter({device.resource for request, device in devices.items() if request.is_init})
     return tuple(sorted(needs.elements()))
 
 
-def _keeping_off_smaller(
-    devices: dict[Ask, Device], first: str, among: NodeSet, room: Room
+def _avoiding_smaller_devices(
+    devices: dict[MemoryRequest, Device], first: str, among: NodeSet, fleet: FleetDevices
 ) -> Requirement | None:
     """`nvidia.com/gpu` may be 40 GiB on one node and 140 on another, and the scheduler cannot tell.
 
     `first` is a node that must stay open to the pod.
     """
     having, too_small = among, 0
-    for ask, chosen in devices.items():
-        alike = [each for each in room.devices if each.resource == chosen.resource]
+    for request, chosen in devices.items():
+        alike = [each for each in fleet.devices if each.resource == chosen.resource]
         having &= sum(each.nodes for each in alike)
-        too_small |= sum(each.nodes for each in alike if each.size < ask.size)
+        too_small |= sum(each.nodes for each in alike if each.size < request.size)
     if not having & too_small:
         return None
-    names = room.scheduler.names
-    for key in _TELLING_LABELS:
-        barred = {room.nodes[name].labels.get(key) for name in names(having & too_small)} | {None}
-        values = [room.nodes[name].labels.get(key) for name in (first, *names(having & ~too_small))]
+    names = fleet.scheduler.names
+    for key in _DISTINGUISHING_LABELS:
+        barred = {fleet.nodes[name].labels.get(key) for name in names(having & too_small)} | {None}
+        values = [
+            fleet.nodes[name].labels.get(key) for name in (first, *names(having & ~too_small))
+        ]
         if values[0] not in barred:
             allowed = dict.fromkeys(str(value) for value in values if value not in barred)
             return Requirement(key, "In", tuple(sorted([*allowed][:MAX_LABEL_VALUES])))

@@ -167,7 +167,8 @@ class Sample:
         return [self._outcomes[name] for name in names if name in self._outcomes]
 
 
-def wrong_in_itself(errors: Sequence[Problem]) -> Answer:
+def always_invalid(errors: Sequence[Problem]) -> Answer:
+    """The answer for a layout that no node could hold."""
     return Answer(tuple(f"is invalid: {each}" for each in errors[:MAX_ERRORS]), refused=True)
 
 

@@ -31,7 +31,7 @@ class LayoutWebhook:
     async def review(self, named: NamedLayout, now: datetime) -> Answer:
         """The answer is a refusal wherever `Deny` would refuse."""
         if named.layout.errors:
-            return layout_review.wrong_in_itself(named.layout.errors)
+            return layout_review.always_invalid(named.layout.errors)
         try:
             async with asyncio.timeout(GIVE_UP_SECONDS):
                 return await self._review(named.at(now), now)
@@ -57,7 +57,7 @@ class LayoutWebhook:
 
         await for_each(list(view.nodes.values()), functools.partial(selection.add, view), math.inf)
         await for_each(selection.to_plan, classify, math.inf)
-        await self._search_ahead(named, sample.one_of_each_kind())
+        await self._warm_caches(named, sample.one_of_each_kind())
         await for_each(sample.one_of_each_kind(), plan, until if by_identity else math.inf)
         await for_each(sample.the_rest(), plan, until)
 
@@ -67,10 +67,10 @@ class LayoutWebhook:
             return answer
         check = functools.partial(offline.validate_anywhere, named.layout, load_catalogue())
         errors = (await self._pacer.in_thread(check)).errors
-        return layout_review.wrong_in_itself(errors) if errors else answer
+        return layout_review.always_invalid(errors) if errors else answer
 
-    async def _search_ahead(self, named: NamedLayout, nodes: list[str]) -> None:
-        """Only the first node of a kind needs a search for placements, since that is cached."""
+    async def _warm_caches(self, named: NamedLayout, nodes: list[str]) -> None:
+        """Search for placements in a thread, once for each kind of node, so the loop need not."""
         mig_nodes = filter(None, map(self._view.mig_nodes.get, nodes))
         for mig_node in {each.kind: each for each in mig_nodes}.values():
             if (report := mig_node.report) and (strategy := mig_node.record.strategy):

@@ -23,11 +23,12 @@ class Pacer:
             await asyncio.sleep(0)
             return work()
 
-    async def for_each(self, items: Iterable[T], work: Callable[[T], object], until: float) -> bool:
-        """Return whether all were done before that time on the monotonic clock."""
+    async def for_each(self, items: Iterable[T], work: Callable[[T], object], until: float) -> None:
+        """Work through the items in short slices, but stop at that time on the monotonic clock."""
         remaining = iter(items)
 
         def one_slice() -> bool:
+            """Return whether the items have run out."""
             end = min(time.monotonic() + SLICE_SECONDS, until)
             for item in remaining:
                 work(item)
@@ -37,8 +38,7 @@ class Pacer:
 
         while time.monotonic() < until:
             if await self.run(one_slice):
-                return True
-        return False
+                return
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """For a long search. It must not read the view, which changes meanwhile."""

@@ -8,15 +8,14 @@ from migwright.api.labels import GPU_MEMORY
 from migwright.documents.models import Json
 from migwright.hardware.strategy import is_gpu_resource
 from migwright.kube.resources import amounts
-from migwright.planning.scheduling.eligibility import Requirement
-from migwright.webhooks.gpu_memory import Ask, Choice, Refusal
+from migwright.planning.scheduling.eligibility import REQUIRED, Requirement
+from migwright.webhooks.gpu_memory import Choice, MemoryRequest, Refusal
 
-MAX_ASKS = 8
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+MAX_REQUESTS = 8
 
 
-def asks_of(spec: Json) -> list[Ask]:
-    asks = []
+def memory_requests(spec: Json) -> list[MemoryRequest]:
+    requests = []
     for field, container in _containers(spec):
         name, resources = container["name"], container.get("resources", {})
         given = resources.get("requests", {}) | resources.get("limits", {})
@@ -25,13 +24,15 @@ def asks_of(spec: Json) -> list[Ask]:
         if named := next(filter(is_gpu_resource, given), None):
             raise Refusal(f"container {name} asks for both {GPU_MEMORY} and {named}. Keep one.")
         is_init = field == "initContainers" and container.get("restartPolicy") != "Always"
-        asks.append(Ask(name, given[GPU_MEMORY], math.ceil(amounts(given)[GPU_MEMORY]), is_init))
-    if len(asks) > MAX_ASKS:
-        raise Refusal(f"at most {MAX_ASKS} containers of a pod can ask for {GPU_MEMORY}.")
-    return asks
+        requests.append(
+            MemoryRequest(name, given[GPU_MEMORY], math.ceil(amounts(given)[GPU_MEMORY]), is_init)
+        )
+    if len(requests) > MAX_REQUESTS:
+        raise Refusal(f"at most {MAX_REQUESTS} containers of a pod can ask for {GPU_MEMORY}.")
+    return requests
 
 
-def without_asks(spec: Json) -> Json:
+def without_memory_requests(spec: Json) -> Json:
     spec = copy.deepcopy(spec)
     for _, container in _containers(spec):
         for part in ("requests", "limits"):
@@ -40,8 +41,8 @@ def without_asks(spec: Json) -> Json:
 
 
 def with_devices(spec: Json, choice: Choice) -> Json:
-    spec = without_asks(spec)
-    chosen = {ask.container: device.resource for ask, device in choice.devices.items()}
+    spec = without_memory_requests(spec)
+    chosen = {request.container: device.resource for request, device in choice.devices.items()}
     for _, container in _containers(spec):
         if resource := chosen.get(container["name"]):
             for part in ("requests", "limits"):
@@ -51,8 +52,8 @@ def with_devices(spec: Json, choice: Choice) -> Json:
     return spec
 
 
-def annotation(asks: list[Ask]) -> str:
-    return ",".join(f"{ask.container}={ask.amount}" for ask in asks)
+def annotation(requests: list[MemoryRequest]) -> str:
+    return ",".join(f"{request.container}={request.amount}" for request in requests)
 
 
 def _containers(spec: Json) -> Iterator[tuple[str, Json]]:
@@ -64,9 +65,9 @@ def _require(spec: Json, requirement: Requirement) -> None:
     """A node may match any one of the terms, so each gets the requirement."""
     key, operator, values = requirement
     affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
-    terms = affinity.get(_REQUIRED, {}).get("nodeSelectorTerms")
+    terms = affinity.get(REQUIRED, {}).get("nodeSelectorTerms")
     if terms is None:
-        affinity[_REQUIRED] = {"nodeSelectorTerms": (terms := [{"matchExpressions": []}])}
+        affinity[REQUIRED] = {"nodeSelectorTerms": (terms := [{"matchExpressions": []}])}
     for term in filter(None, terms):  # An empty term matches no node, and must stay so.
         expression = {"key": key, "operator": operator, "values": list(values)}
         term.setdefault("matchExpressions", []).append(expression)

@@ -14,13 +14,13 @@ from migwright.policies.demand.survey import Survey
 from migwright.view.cluster import ClusterView
 from migwright.view.objects import Pod
 from migwright.webhooks import gpu_memory, pod_spec
+from migwright.webhooks.fleet_devices import FleetDevices
 from migwright.webhooks.gpu_memory import Refusal
-from migwright.webhooks.room import Room
 
 SEARCH_SECONDS = 0.25
 # A pod that has not appeared by then was refused after us, for example by a quota.
 ARRIVAL_SECONDS = 5
-# A look at a large fleet takes a while, so a burst of pods shares one for this many times as long.
+# Reading a large fleet is slow, so the result is reused for this many times as long as it took.
 REUSE_FACTOR = 10
 
 
@@ -38,8 +38,8 @@ class PodWebhook:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._view, self._survey, self._clock = view, survey, clock
-        self._room: Room | None = None
-        self._room_until = 0.0
+        self._fleet: FleetDevices | None = None
+        self._fleet_until = 0.0
         self._admitted: list[tuple[float, Pod]] = []
         """The pods that the view does not have yet, each with the time at which we forget it."""
         view.pods.subscribe(self._pod_changed)
@@ -47,22 +47,24 @@ class PodWebhook:
     def mutate(self, body: Json, *, dry_run: bool = False) -> Mutation:
         """Raise `Refusal` if no device will do."""
         try:
-            if not (asks := pod_spec.asks_of(body["spec"])):
+            if not (requests := pod_spec.memory_requests(body["spec"])):
                 return Mutation({})
-            pod = gpu_memory.simplified(self._read(body, pod_spec.without_asks(body["spec"])))
+            pod = gpu_memory.simplified(
+                self._read(body, pod_spec.without_memory_requests(body["spec"]))
+            )
         except (LookupError, TypeError, ValueError) as error:  # The API server validates it later.
             raise Refusal(f"the pod cannot be read: {error!r}") from error
-        room = self._current_room()
-        choice = gpu_memory.choose(asks, pod, room, self._time_limit())
+        fleet = self._current_fleet()
+        choice = gpu_memory.choose(requests, pod, fleet, self._time_limit())
         spec = pod_spec.with_devices(body["spec"], choice)
         if not dry_run:
             self._admitted.append((self._clock() + ARRIVAL_SECONDS, self._read(body, spec)))
             if choice.node:
-                room.take(pod, choice.needs, choice.node)
+                fleet.take(pod, choice.needs, choice.node)
         changed = {
             field: value for field, value in spec.items() if value != body["spec"].get(field)
         }
-        metadata = {"annotations": {GPU_MEMORY: pod_spec.annotation(asks)}}
+        metadata = {"annotations": {GPU_MEMORY: pod_spec.annotation(requests)}}
         return Mutation({"metadata": metadata, "spec": changed}, choice.warning)
 
     def _read(self, body: Json, spec: Json) -> Pod:
@@ -71,11 +73,11 @@ class PodWebhook:
         metadata["creationTimestamp"] = datetime.now(UTC).isoformat()
         return objects.pod({"metadata": metadata, "spec": spec}, self._view.settings)
 
-    def _current_room(self) -> Room:
+    def _current_fleet(self) -> FleetDevices:
         began = self._clock()
-        if self._room is None or began >= self._room_until:
+        if self._fleet is None or began >= self._fleet_until:
             self._admitted = [each for each in self._admitted if each[0] > began]
-            self._room = room = Room(self._view, self._survey)
+            self._fleet = fleet = FleetDevices(self._view, self._survey)
             unplaced = [pod for pod in self._view.on("", Pod) if pod.requests and not pod.finished]
             has_time = self._time_limit()
             for pod in (*(pod for _, pod in self._admitted), *unplaced):
@@ -85,14 +87,14 @@ class PodWebhook:
                     continue
                 pod = gpu_memory.simplified(pod)
                 among = (
-                    room.scheduler.node_set([pod.node])
+                    fleet.scheduler.node_set([pod.node])
                     if pod.node
-                    else room.scheduler.eligible(pod)
+                    else fleet.scheduler.eligible(pod)
                 )
-                if node := room.find(pod, needs_of(pod), among, has_time):
-                    room.take(pod, needs_of(pod), node)
-            self._room_until = began + REUSE_FACTOR * (self._clock() - began)
-        return self._room
+                if node := fleet.find(pod, needs_of(pod), among, has_time):
+                    fleet.take(pod, needs_of(pod), node)
+            self._fleet_until = began + REUSE_FACTOR * (self._clock() - began)
+        return self._fleet
 
     def _time_limit(self) -> Callable[[], bool]:
         end = self._clock() + SEARCH_SECONDS

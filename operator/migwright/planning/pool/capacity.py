@@ -1,4 +1,4 @@
-"""A node as demand sees it, and what giving one more pod its devices would cost there."""
+"""What a node has free or could cut, and what giving one more pod its devices would cost there."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ Needs = tuple[str, ...]
 
 
 class GpuCapacity(NamedTuple):
-    """A GPU with `onDemand`. The numbers are masks over its allowed states."""
+    """A GPU with `onDemand`. Each number is a set of instances, as a mask of `AllowedStates`."""
 
     uuid: str
     allowed: AllowedStates
@@ -26,7 +26,7 @@ class GpuCapacity(NamedTuple):
     """Those in use, or promised to a pod or as spares."""
     fixed: int
     """Those that must stay: the taken ones, and those that cool down."""
-    claims: tuple[str, ...] = ()
+    to_cut: tuple[str, ...] = ()
     """The profiles to be cut for pods. Their positions stay open until all pods are served."""
     kept: int = 0
     """Those that the pool's minimum counts on, present or to be cut. Pods may take them."""
@@ -35,22 +35,27 @@ class GpuCapacity(NamedTuple):
 
     @property
     def idle(self) -> int:
+        """The instances that a pod could take with no further cut."""
         return (self.present | self.kept) & ~self.taken
 
     @property
     def staying(self) -> int:
+        """The instances that a cut must leave where they are."""
         return self.fixed | self.kept
 
     @property
     def is_cut(self) -> bool:
-        return bool(self.claims or self.staying & ~self.present)
+        """Whether it has promised instances that it does not have yet."""
+        return bool(self.to_cut or self.staying & ~self.present)
 
     def needed(self) -> int:
-        placed = self.allowed.place(self.staying, self.claims)
-        assert placed is not None  # A claim is made only if it fits.
+        """The instances that stay, with a position for each profile that is to be cut."""
+        placed = self.allowed.place(self.staying, self.to_cut)
+        assert placed is not None  # A profile is added to `to_cut` only if it fits.
         return placed[1]
 
     def target(self) -> int:
+        """The state to change it to."""
         return self.allowed.complete(self.needed(), self.present)
 
 
@@ -72,7 +77,7 @@ class NodeCapacity:
     """The free devices, apart from the idle instances of `gpus`."""
     replicas: int = 1
     changing: bool = False
-    """A cut is under way, and `gpus` show its result. The next must wait for that."""
+    """A cut is under way, and `gpus` show its result. The next cut must wait until it ends."""
     adopting: bool = False
     """It is still getting its layout, so the pool's totals count on it but no pod does."""
     pool: str = ""
@@ -89,9 +94,16 @@ class NodeCapacity:
     def with_gpu(self, index: int, gpu: GpuCapacity) -> "NodeCapacity":
         return dataclasses.replace(self, gpus=(*self.gpus[:index], gpu, *self.gpus[index + 1 :]))
 
+    def after(self, offer: "Offer") -> "NodeCapacity":
+        """The node once a pod has taken this offer."""
+        return dataclasses.replace(self, gpus=offer.gpus, free=offer.free)
+
 
 class Offer(NamedTuple):
+    """What it costs a node to give one pod its devices, and what the node has afterwards."""
+
     cuts: bool
+    """Whether new instances must be made."""
     loss: Room
     """The room that is lost for each profile, largest first."""
     left: int
@@ -104,7 +116,7 @@ class _Way(NamedTuple):
     cuts: bool
     loss: Room
     left: int
-    claims: tuple[str, ...]
+    to_cut: tuple[str, ...]
     slot: int
 
 
@@ -117,14 +129,14 @@ def offer(node: NodeCapacity, needs: Needs) -> Offer | None:
             ways = [
                 (way, index)
                 for index, each in enumerate(gpus)
-                if (way := _best_way(each.allowed, each.idle, each.staying, each.claims, resource))
+                if (way := _best_way(each.allowed, each.idle, each.staying, each.to_cut, resource))
             ]
             if not ways:
                 return None
             way, index = min(ways, key=lambda found: found[0][:3])
             old = gpus[index]
             taken, fixed = old.taken | way.slot, old.fixed | way.slot
-            new = old._replace(taken=taken, fixed=fixed, claims=way.claims)
+            new = old._replace(taken=taken, fixed=fixed, to_cut=way.to_cut)
             cost = way.cuts or not way.slot & old.present, way.loss, way.left
             gpus, worst = (*gpus[:index], new, *gpus[index + 1 :]), max(worst, cost)
             free = {**free, resource: node.replicas}
@@ -195,19 +207,19 @@ def _free_slices(allowed: AllowedStates, needed: int) -> int:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _best_way(
-    allowed: AllowedStates, idle: int, fixed: int, claims: tuple[str, ...], resource: str
+    allowed: AllowedStates, idle: int, fixed: int, to_cut: tuple[str, ...], resource: str
 ) -> _Way | None:
-    profile, before = profile_of(allowed, resource), allowed.place(fixed, claims)
+    profile, before = profile_of(allowed, resource), allowed.place(fixed, to_cut)
     if profile is None or before is None:
         return None
     options = [
-        (False, fixed | slot, claims, slot) for slot in allowed.slots_of[profile] if idle & slot
+        (False, fixed | slot, to_cut, slot) for slot in allowed.slots_of[profile] if idle & slot
     ]
-    options.append((True, fixed, tuple(sorted((*claims, profile))), 0))
+    options.append((True, fixed, tuple(sorted((*to_cut, profile))), 0))
     ways = []
-    for cuts, new_fixed, new_claims, slot in options:
-        if after := allowed.place(new_fixed, new_claims):
+    for cuts, new_fixed, new_to_cut, slot in options:
+        if after := allowed.place(new_fixed, new_to_cut):
             loss = tuple(map(operator.sub, before[0], after[0]))
-            loss = (*loss, cuts and idle == allowed.whole)  # Rather cut a GPU that is cut already.
-            ways.append(_Way(cuts, loss, _free_slices(allowed, after[1]), new_claims, slot))
+            loss = (*loss, cuts and idle == allowed.whole)  # Prefer a GPU that has MIG on already.
+            ways.append(_Way(cuts, loss, _free_slices(allowed, after[1]), new_to_cut, slot))
     return min(ways, default=None)

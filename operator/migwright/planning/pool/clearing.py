@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from migwright.hardware.allowed_states import AllowedStates
+from migwright.hardware.allowed_states import AllowedStates, union
 from migwright.hardware.strategy import resource_name
 from migwright.planning.pool import capacity
 from migwright.planning.pool.capacity import Needs, NodeCapacity
 from migwright.planning.pool.eviction_limits import Occupant
 
-_BEAM = 4  # For several devices, only this many of the best ways so far are followed up.
+_BEAM_WIDTH = 4  # For several devices, only this many of the best ways so far are followed up.
 
 
 class Clearing(NamedTuple):
@@ -31,35 +31,38 @@ class Clearing(NamedTuple):
 def clearings(
     node: NodeCapacity, needs: Needs, may_go: Callable[[Occupant], bool]
 ) -> list[Clearing]:
-    """Those that disturb nobody in vain. For one device these are all, and for more the best."""
+    """Find the clearings that remove no more than is needed.
+
+    For one device it returns all of them. For several devices it returns only the best few.
+    """
     occupants = {each: masks for each, masks in node.occupants.items() if may_go(each)}
     found = [(Clearing(node.name), node)]
     for need in needs[:-1]:
-        grown = [pair for so_far in found for pair in _grown(*so_far, need, occupants)]
+        grown = [pair for so_far in found for pair in _extended(*so_far, need, occupants)]
         grown.sort(key=lambda pair: len(pair[0].victims))
         found = []
-        for clearing, before in grown[:_BEAM]:
+        for clearing, before in grown[:_BEAM_WIDTH]:
             cleared = vacated(before, clearing)
             if offer := capacity.offer(cleared, (need,)):
-                after = dataclasses.replace(cleared, gpus=offer.gpus, free=offer.free)
-                found.append((clearing, after))
-    last = (pair for so_far in found for pair in _grown(*so_far, needs[-1], occupants))
+                found.append((clearing, cleared.after(offer)))
+    last = (pair for so_far in found for pair in _extended(*so_far, needs[-1], occupants))
     return list(dict.fromkeys(clearing for clearing, _ in last))
 
 
 def vacated(node: NodeCapacity, clearing: Clearing) -> NodeCapacity:
+    """The node once the clearing's pods have left and its slots have been given up."""
     leaving = [each for each in clearing.occupants if each in node.occupants]
     staying = {each: masks for each, masks in node.occupants.items() if each not in leaving}
     free = Counter(node.free)
     free.update(need for each in leaving for need in each.needs)
     gpus = []
     for index, gpu in enumerate(node.gpus):
-        left = _union(node.occupants[each][index] for each in leaving)
-        left &= ~_union(masks[index] for masks in staying.values())
+        left = union(node.occupants[each][index] for each in leaving)
+        left &= ~union(masks[index] for masks in staying.values())
         for profile in gpu.allowed.slots_of if left else ():
             count = gpu.allowed.count(profile, left)
             free[resource_name(profile, "mixed")] -= count * node.replicas
-        released = _union(mask for position, mask in clearing.slots if position == index)
+        released = union(mask for position, mask in clearing.slots if position == index)
         gpus.append(
             gpu._replace(
                 taken=gpu.taken & ~left, fixed=gpu.fixed & ~left, kept=gpu.kept & ~released
@@ -68,9 +71,10 @@ def vacated(node: NodeCapacity, clearing: Clearing) -> NodeCapacity:
     return dataclasses.replace(node, gpus=tuple(gpus), free=free, occupants=staying)
 
 
-def _grown(
+def _extended(
     so_far: Clearing, node: NodeCapacity, need: str, may_go: dict[Occupant, tuple[int, ...]]
 ) -> Iterator[tuple[Clearing, NodeCapacity]]:
+    """Yield each way to extend a clearing so that it makes room for one more device."""
     if need.startswith("nvidia.com/") and capacity.offer(node, (need,)):
         yield so_far, node
         return
@@ -78,10 +82,10 @@ def _grown(
         if (profile := capacity.profile_of(gpu.allowed, need)) is None:
             continue
         here = [(each, masks[index]) for each, masks in node.occupants.items() if masks[index]]
-        held = _union(mask for each, mask in here if each in may_go)
-        held &= ~_union(mask for each, mask in here if each not in may_go)
+        held = union(mask for each, mask in here if each in may_go)
+        held &= ~union(mask for each, mask in here if each not in may_go)
         removable = held | (gpu.kept & ~gpu.fixed)
-        for mask in _in_the_way(gpu.allowed, gpu.staying, removable, (*gpu.claims, profile)):
+        for mask in _in_the_way(gpu.allowed, gpu.staying, removable, (*gpu.to_cut, profile)):
             occupants = (*so_far.occupants, *(each for each, own in here if own & mask))
             yield Clearing(node.name, occupants, (*so_far.slots, (index, mask))), node
 
@@ -98,7 +102,3 @@ def _in_the_way(
             if all(less & ~mask for less in found) and allowed.place(staying & ~mask, profiles):
                 found.append(mask)
     return tuple(found)
-
-
-def _union(masks: Iterator[int]) -> int:
-    return functools.reduce(int.__or__, masks, 0)

@@ -12,7 +12,7 @@ from migwright.planning.pool.capacity import GpuCapacity, Needs, NodeCapacity, O
 from migwright.planning.pool.draft import Displaced, Draft, Key, PodDemand, Preference
 from migwright.planning.pool.eviction_limits import EvictionLimits
 from migwright.planning.pool.make_room import RoomMaker
-from migwright.planning.pool.refusals import Refusal, Refuser
+from migwright.planning.pool.refusals import Refusal, RefusalExplainer
 from migwright.planning.pool.totals import Total
 from migwright.planning.scheduling.node_sets import NodeSet
 from migwright.planning.scheduling.scheduler import Scheduler
@@ -20,6 +20,8 @@ from migwright.planning.scheduling.scheduler import Scheduler
 
 @dataclasses.dataclass(frozen=True)
 class Pools:
+    """What a decision must know of the layouts that have a `pool`."""
+
     specs: Mapping[str, Pool] = dataclasses.field(default_factory=dict)
     """By the name of the layout."""
     limits: EvictionLimits = dataclasses.field(default_factory=EvictionLimits)
@@ -29,6 +31,8 @@ class Pools:
 
 @dataclasses.dataclass(frozen=True)
 class NodeCut:
+    """The new states of one node's GPUs, with the pods that they are for and those that must go."""
+
     node: str
     pods: tuple[str, ...]
     slots: tuple[Slot, ...]
@@ -62,7 +66,7 @@ def decide(
     scheduler: Scheduler,
     pools: Pools | None = None,
 ) -> Decision:
-    """The scheduler is left as it was found."""
+    """Decide which nodes to cut, and for whom. The scheduler is left as it was found."""
     pools = pools or Pools()
     queue = sorted(demands, key=lambda demand: (demand.rank, demand.uid))
     minimums = {
@@ -75,7 +79,8 @@ def decide(
         stranded = frozenset(each.uid for each in pools.moving if not _keep_place(draft, each))
         _meet(draft, minimums.values(), minimums, pools.limits)
 
-        # Pack twice, for room and for few nodes. The second wins if it leaves no more pods out.
+        # Serve the pods in two ways and keep the cheaper: one leaves the most room, and the other
+        # cuts the fewest nodes. The second is tried only if the first cuts several.
         rounds = []
         for preference in (_tightest, _fewest_nodes):
             with scheduler.trial():
@@ -85,8 +90,8 @@ def decide(
         best = min(rounds, key=_Round.cost)
         draft = best.draft
         draft.replay()
-        refuser = Refuser(draft.nodes, scheduler)
-        refused = {demand.uid: refuser.refuse(demand) for demand in best.left_out.values()}
+        explainer = RefusalExplainer(draft.nodes, scheduler)
+        refused = {demand.uid: explainer.explain(demand) for demand in best.left_out.values()}
 
         _meet(draft, spares, minimums, pools.limits)
 
@@ -95,9 +100,12 @@ def decide(
         cut_for[name].append(uid)
     before = {node.name: node for node in nodes}
     cuts = [
-        (node.changing, _cut(before[name], draft, cut_for[name], name in best.cut_for_pods))
+        (
+            node.changing,
+            _cut(before[node.name], draft, cut_for[node.name], node.name in best.cut_for_pods),
+        )
         for node in draft.changed()
-        if (name := node.name) and node.is_cut
+        if node.is_cut
     ]
     return Decision(
         cuts=tuple(cut for waits, cut in cuts if not waits),
@@ -111,6 +119,7 @@ def decide(
 
 
 def _keep_place(draft: Draft, demand: PodDemand) -> bool:
+    """Hold devices that exist for a pod that is about to move. Return whether there were any."""
     eligible = draft.scheduler.eligible(demand.pod)
     name = draft.ranking(demand.needs, eligible, _tightest).best(demand.pod)
     offer = name and capacity.offer(draft.nodes[name], demand.needs)
@@ -164,6 +173,7 @@ class _Round:
         self.left_out = {n: demand for n, demand in enumerate(queue) if not self._serve(demand)}
 
     def cost(self) -> tuple[list[int], int, int]:
+        """Leaving a pod out costs most, and the more so the earlier it stands in the queue."""
         evicted = sum(map(len, self.draft.displaced.values()))
         cut = sum(node.is_cut for node in self.draft.changed())
         return [-position for position in self.left_out], evicted, cut

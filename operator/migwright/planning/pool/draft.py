@@ -22,12 +22,14 @@ NodeCount = Callable[[NodeCapacity], int]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PodDemand:
+    """A pod that waits for devices."""
+
     pod: Schedulable
     needs: Needs
     rank: tuple[int, float] = (0, 0)
-    """Minus its priority, and when it was created."""
+    """Its negated priority and its creation time. The lowest rank is served first."""
     declined: frozenset[str] = frozenset()
-    """The nodes that had its devices free, and where it was not put all the same."""
+    """The nodes that had its devices free, but on which kube-scheduler did not put it."""
     preempts: bool = True
     workload: str = ""
     """The UID of its controller."""
@@ -85,11 +87,12 @@ class Draft:
     def give(self, name: str, pod: Schedulable, needs: Needs) -> Offer | None:
         """Promise a pod its devices on this node, if the node has an offer."""
         if offer := capacity.offer(self.nodes[name], needs):
-            self.put(dataclasses.replace(self.nodes[name], gpus=offer.gpus, free=offer.free))
+            self.put(self.nodes[name].after(offer))
             self.move(pod, name)
         return offer
 
     def move(self, pod: Schedulable, name: str | None) -> None:
+        """Tell the scheduler that the pod is on this node, or with None that it has left."""
         self._pods.append((pod, name))
         self._tell_scheduler(pod, name)
 
@@ -119,15 +122,15 @@ class Draft:
         if which not in self._rankings:
             self._rankings[which] = Ranking(self.scheduler, self.scheduler.names(among), key)
             self._seen[which] = len(self._updates)
-        for name in self._news(which):
+        for name in self._changed_for(which):
             if self.scheduler.node_set([name]) & among:
                 self._rankings[which].update(name)
         return self._rankings[which]
 
     def best(self, key: NodeKey) -> NodeCapacity | None:
-        """The node with the lowest key, then the first by name. Equal functions share the work."""
+        """The node with the lowest key, then the first by name. It is cached for each function."""
         heap, keys = self._heaps.setdefault(key, ([], {}))
-        for name in self._news(key):
+        for name in self._changed_for(key):
             found = keys[name] = key(self.nodes[name])
             if found is not None:
                 heapq.heappush(heap, (found, name))
@@ -136,16 +139,16 @@ class Draft:
         return self.nodes[heap[0][1]] if heap else None
 
     def total(self, count: NodeCount) -> int:
-        """The sum over all nodes. Equal functions share the work."""
+        """The sum over all nodes. It is cached for each function."""
         total, counts = self._counts.get(count, (0, {}))
-        for name in self._news(count):
+        for name in self._changed_for(count):
             total -= counts.get(name, 0)
             counts[name] = count(self.nodes[name])
             total += counts[name]
         self._counts[count] = total, counts
         return total
 
-    def _news(self, reader: object) -> list[str]:
+    def _changed_for(self, reader: object) -> list[str]:
         """The nodes that changed since this reader last asked. At first, that is all of them."""
         seen, self._seen[reader] = self._seen.get(reader), len(self._updates)
         return list(self.nodes if seen is None else dict.fromkeys(self._updates[seen:]))

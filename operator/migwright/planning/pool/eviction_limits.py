@@ -63,9 +63,11 @@ class EvictionLimits:
 
     def may_move(self, pool: str, occupant: Occupant, claimant: Claimant | None) -> bool:
         """Without a claimant, the move is for the pool's minimum or spares."""
-        if not (self._allowance(pool).move and occupant.workload and self._is_free_to_go(occupant)):
+        if not (
+            self._allowance(pool).move and occupant.workload and self._may_be_evicted(occupant)
+        ):
             return False
-        earlier = list(self._that_placed(occupant))
+        earlier = list(self._evictions_that_placed(occupant))
         if claimant is None:  # Only once, so that these evictions end whatever the pods do.
             return not (occupant.loses_work or earlier)
         if any(self.now - e.at < HOUR or e.workload == claimant.workload for e in earlier):
@@ -76,7 +78,7 @@ class EvictionLimits:
 
     def may_preempt(self, pool: str, occupant: Occupant, claimant: Claimant) -> bool:
         outranks = claimant.preempts and occupant.priority < claimant.priority
-        return self._allowance(pool).preempt and outranks and self._is_free_to_go(occupant)
+        return self._allowance(pool).preempt and outranks and self._may_be_evicted(occupant)
 
     def budgets_allow(self, occupants: Iterable[Occupant]) -> bool:
         needs = Counter(name for each in occupants for name in self.budgets_of(each))
@@ -85,13 +87,13 @@ class EvictionLimits:
     def _allowance(self, pool: str) -> Allowance:
         return self.allowances.get(pool) or Allowance()
 
-    def _is_free_to_go(self, occupant: Occupant) -> bool:
+    def _may_be_evicted(self, occupant: Occupant) -> bool:
         if occupant.blocked or {occupant.pod.uid, occupant.workload} & self._left_alone:
             return False
         # The API server refuses to evict a pod that several budgets select.
         return len(self.budgets_of(occupant)) <= 1 and self.budgets_allow([occupant])
 
-    def _that_placed(self, occupant: Occupant) -> Iterable[Eviction]:
+    def _evictions_that_placed(self, occupant: Occupant) -> Iterable[Eviction]:
         """The evictions that made room for this pod, or after which it came as a replacement."""
         yield from self._by_key.get(occupant.pod.uid, ())
         for each in self._by_key.get(occupant.workload, ()):

@@ -48,10 +48,10 @@ class RoomMaker:
         self._pool_nodes = [node.name for node in draft.nodes.values() if node.pool in pools]
         self._in_pools = draft.scheduler.node_set(self._pool_nodes)
         self._gpus_left, self._trials_left = MAX_GPUS_SEARCHED, MAX_TRIALS
-        self._hopeless: set[Hashable] = set()
+        self._found_no_room: set[Hashable] = set()
 
     def for_pod(self, demand: PodDemand) -> str | None:
-        """Return the node on which it will get its devices."""
+        """Make room for a waiting pod, and return the node on which it will get its devices."""
         draft, scheduler, pod = self._draft, self._draft.scheduler, demand.pod
         nodes = scheduler.eligible(pod) & self._in_pools
         # A pod that has left free devices idle waits for something that we cannot see.
@@ -59,35 +59,34 @@ class RoomMaker:
             return None
         claimant = Claimant(-demand.rank[0], demand.preempts, demand.workload)
         alike = scheduler.equivalence_class(pod), demand.needs, claimant
-        if alike in self._hopeless:
+        if alike in self._found_no_room:
             return None
 
         def take(name: str) -> bool:
             return scheduler.fits(pod, name) and bool(draft.give(name, pod, demand.needs))
 
-        request, names = (
-            _Request(demand.needs, take, claimant, pod.uid),
-            list(scheduler.names(nodes)),
-        )
-        name = self._make(request, names, preempting=False)
+        request = _Request(demand.needs, take, claimant, pod.uid)
+        names = list(scheduler.names(nodes))
+        name = self._make_room(request, names, preempting=False)
         if name is None and any(each.preempt for each in self._limits.allowances.values()):
-            name = self._make(request, names, preempting=True)
+            name = self._make_room(request, names, preempting=True)
         if name is None:
-            self._hopeless.add(alike)
+            self._found_no_room.add(alike)
         return name
 
     def for_total(self, total: Total) -> None:
+        """Make room for one instance after the other, until the total is met or no way is left."""
         draft = self._draft
         names = [name for name in self._pool_nodes if draft.nodes[name].pool == total.pool]
         request = _Request((total.size,), functools.partial(totals.add_one, draft, total))
         while not totals.fill(draft, total, total.wanted):
             before = draft.total(total)
-            if not self._make(request, names, preempting=False, gain=(total, before + 1)):
+            if not self._make_room(request, names, preempting=False, gain=(total, before + 1)):
                 return
             if draft.total(total) == before:  # It must wait for its node's own cut.
                 return
 
-    def _make(
+    def _make_room(
         self,
         request: _Request,
         names: Iterable[str],
@@ -166,12 +165,13 @@ class RoomMaker:
         )
 
     def _may_find_room(self, needs: Needs) -> bool:
-        """A quick test that spares the trials in a pool that is full."""
-        return all(self._draft.total(_Offers(need)) for need in set(needs))
+        """Whether any node could take a moved pod. In a full pool this saves all the trials."""
+        return all(self._draft.total(_CanOffer(need)) for need in set(needs))
 
     def _try(
         self, way: Clearing, request: _Request, preempting: bool, gain: tuple[Total, int] | None
     ) -> tuple[_Outcome, tuple[Displaced, ...]]:
+        """Play a clearing through on the draft. `gain` is a count that a total must then reach."""
         draft, node, fails = self._draft, self._draft.nodes[way.node], (_Outcome.FAILS, ())
         start = draft.checkpoint()
         floors = [(t, min(t.wanted, draft.total(t))) for t in self._minimums.get(node.pool, ())]
@@ -192,7 +192,7 @@ class RoomMaker:
             needs_room = self._limits.allowances[node.pool].require_room
             if self._is_preempted(node, each, request, preempting) and not needs_room:
                 displaced.append(Displaced(each, "", request.for_pod))
-            elif place := self._rehouse(each, node.name):
+            elif place := self._place_replacement(each, node.name):
                 displaced.append(Displaced(each, place, request.for_pod))
             else:
                 return fails
@@ -204,7 +204,7 @@ class RoomMaker:
         waits = waits or any(each.changing or each.is_cut for each in others)
         return _Outcome.LATER if waits else _Outcome.NOW, tuple(displaced)
 
-    def _rehouse(self, occupant: Occupant, own: str) -> str | None:
+    def _place_replacement(self, occupant: Occupant, own: str) -> str | None:
         """Prefer a place that exists, then one that the same change makes, then any other."""
         draft, pod = self._draft, occupant.pod
         name = draft.ranking(occupant.needs, self._everywhere, _soonest).best(pod)
@@ -238,7 +238,7 @@ def in_the_way(draft: Draft, demand: PodDemand) -> tuple[Occupant, ...]:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Offers:
+class _CanOffer:
     """Counts the nodes that could give a pod one such device, were no minimum in the way."""
 
     resource: str

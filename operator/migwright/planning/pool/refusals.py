@@ -28,61 +28,63 @@ class Refusal(enum.StrEnum):
 _NEAREST_FIRST = (Refusal.KEPT_FOR_MINIMUM, Refusal.TOO_FRAGMENTED, Refusal.NO_ROOM)
 
 
-class _Able(NamedTuple):
-    """Of the nodes that have or may cut some devices."""
+class _Candidates(NamedTuple):
+    """The nodes that might serve the pods that ask for certain devices."""
 
-    exist: bool
+    any_allow: bool
+    """Whether any node has or may cut each of the devices."""
     large_enough: NodeSet
-    """Those that could hold all of them, were they empty."""
+    """The nodes that could hold all the devices together if they were empty."""
     nearest: Ranking
+    """The same nodes, with those that come closest to having room first."""
 
 
-class Refuser:
+class RefusalExplainer:
     """Judges from the nodes as they are once the other pods have been served."""
 
     def __init__(self, nodes: Mapping[str, NodeCapacity], scheduler: Scheduler) -> None:
         self._nodes, self._scheduler = nodes, scheduler
-        self._able: dict[Needs, _Able] = {}
+        self._candidates: dict[Needs, _Candidates] = {}
 
-    def refuse(self, demand: PodDemand) -> tuple[Refusal, str]:
+    def explain(self, demand: PodDemand) -> tuple[Refusal, str]:
         """Return the reason, and the volume or the node behind it if there is one."""
         scheduler, pod = self._scheduler, demand.pod
         if awaited := scheduler.waits_for(pod):
             return Refusal.WAITS_FOR_VOLUME, awaited
         if demand.declined:
             return Refusal.SCHEDULER_DECLINES, ""
-        if demand.needs not in self._able:
-            self._able[demand.needs] = self._rank(demand.needs)
-        able, large_enough, nearest = self._able[demand.needs]
+        if demand.needs not in self._candidates:
+            self._candidates[demand.needs] = self._rank(demand.needs)
+        any_allow, large_enough, nearest = self._candidates[demand.needs]
         eligible = scheduler.eligible(pod)
-        if not able:
+        if not any_allow:
             return Refusal.PROFILE_NOT_ALLOWED, ""
         if not large_enough:
             return Refusal.NEVER_FITS, ""
         if name := nearest.best(pod):
-            return _lack(self._nodes[name], demand.needs), ""
+            return _why_no_room(self._nodes[name], demand.needs), ""
         name = scheduler.first(large_enough & eligible or large_enough)
         objection = scheduler.objection(pod, name)
         assert objection is not None
         return Refusal.NO_NODE_FITS, f"Node {name} {objection.message}"
 
-    def _rank(self, needs: Needs) -> _Able:
+    def _rank(self, needs: Needs) -> _Candidates:
         able = [
             node
             for node in self._nodes.values()
             if capacity.could_offer(node, needs) and not node.adopting
         ]
         keys = {
-            node.name: (_NEAREST_FIRST.index(_lack(node, needs)),)
+            node.name: (_NEAREST_FIRST.index(_why_no_room(node, needs)),)
             for node in able
             if len(needs) == 1 or capacity.offer(capacity.emptied(node), needs)
         }
-        return _Able(
+        return _Candidates(
             bool(able), self._scheduler.node_set(keys), Ranking(self._scheduler, keys, keys.get)
         )
 
 
-def _lack(node: NodeCapacity, needs: Needs) -> Refusal:
+def _why_no_room(node: NodeCapacity, needs: Needs) -> Refusal:
     if any(gpu.kept for gpu in node.gpus) and capacity.offer(capacity.without_minimum(node), needs):
         return Refusal.KEPT_FOR_MINIMUM
     return Refusal.TOO_FRAGMENTED if capacity.has_enough_slices(node, needs) else Refusal.NO_ROOM

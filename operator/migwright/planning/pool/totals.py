@@ -46,7 +46,7 @@ class Total:
         for gpu in node.gpus:
             if profile := capacity.profile_of(gpu.allowed, self.size):
                 count += gpu.allowed.count(profile, self.counted(gpu))
-                count += 0 if self.is_spare else gpu.claims.count(profile)
+                count += 0 if self.is_spare else gpu.to_cut.count(profile)
         return count
 
     def counted(self, gpu: GpuCapacity) -> int:
@@ -86,56 +86,59 @@ def meet(draft: Draft, totals: list[Total]) -> None:
         return
     kept = draft.changed(start)
     gpus = sum(len(node.gpus) for node in draft.nodes.values() if node.pool == totals[0].pool)
-    tries = list(itertools.product((kept, []), _STYLES))
+    tries = list(itertools.product((kept, []), _PACKINGS))
     if gpus > _MANY_GPUS:
-        tries = [*tries[:2], ([], _STYLES[1])]
+        tries = [*tries[:2], ([], _PACKINGS[1])]
     if len(totals) == 1:  # Its own instances cannot be in its way.
-        tries = [(existing, style) for existing, style in tries if existing is kept]
-    packings = []
-    for existing, style in tries:
+        tries = [(existing, packing) for existing, packing in tries if existing is kept]
+    results = []
+    for existing, packing in tries:
         draft.rollback(start)
         for node in existing:
             draft.put(node)
         for total in totals:
-            fill(draft, total, total.wanted, style)
-        packings.append((_cost(draft, totals, start), draft.changed(start)))
+            fill(draft, total, total.wanted, packing)
+        results.append((_cost(draft, totals, start), draft.changed(start)))
     draft.rollback(start)
-    for node in min(packings, key=operator.itemgetter(0))[1]:
+    for node in min(results, key=operator.itemgetter(0))[1]:
         draft.put(node)
 
 
-class _Nodes(enum.Enum):
+class _NodeOrder(enum.Enum):
     """Which node to cut next."""
 
     TIGHTEST = enum.auto()
+    """The one on which the new instance takes the least room from others."""
     EMPTIEST = enum.auto()
+    """The one with the most free slices, so that few nodes change."""
     EMPTIEST_IN_CUT_GPUS = enum.auto()
+    """Likewise, counting first the GPUs that have MIG on, so that few switch their mode."""
 
 
-class _Style(NamedTuple):
-    nodes: _Nodes = _Nodes.TIGHTEST
+class _Packing(NamedTuple):
+    nodes: _NodeOrder = _NodeOrder.TIGHTEST
     dense: bool = False
     """Waste no slice, as two 3g on one GPU do, even if that takes more GPUs at first."""
 
 
-_STYLES = (
-    _Style(_Nodes.EMPTIEST_IN_CUT_GPUS),
-    _Style(_Nodes.EMPTIEST, dense=True),
-    _Style(_Nodes.EMPTIEST),
-    _Style(_Nodes.EMPTIEST_IN_CUT_GPUS, dense=True),
-    _Style(_Nodes.TIGHTEST),
-    _Style(_Nodes.TIGHTEST, dense=True),
+_PACKINGS = (
+    _Packing(_NodeOrder.EMPTIEST_IN_CUT_GPUS),
+    _Packing(_NodeOrder.EMPTIEST, dense=True),
+    _Packing(_NodeOrder.EMPTIEST),
+    _Packing(_NodeOrder.EMPTIEST_IN_CUT_GPUS, dense=True),
+    _Packing(_NodeOrder.TIGHTEST),
+    _Packing(_NodeOrder.TIGHTEST, dense=True),
 )
-_TIGHTEST = _Style()
+_TIGHTEST = _Packing()
 
 
-def fill(draft: Draft, total: Total, up_to: int, style: _Style = _TIGHTEST) -> bool:
+def fill(draft: Draft, total: Total, up_to: int, packing: _Packing = _TIGHTEST) -> bool:
     """Set aside one instance after the other, and return whether there were enough."""
     while draft.total(total) < up_to:
-        node = draft.best(_NextNode(total, style))
+        node = draft.best(_NextNode(total, packing))
         if node is None:
             return False
-        add_one(draft, total, node.name, dense=style.dense)
+        add_one(draft, total, node.name, dense=packing.dense)
     return True
 
 
@@ -162,6 +165,7 @@ def keep_existing(draft: Draft, total: Total) -> None:
 
 
 def _cost(draft: Draft, totals: list[Total], start: Checkpoint) -> tuple[int, ...]:
+    """The slices still missing, then the nodes cut, the mode switches, and the GPUs cut."""
     changed = draft.changed(start)
     was_whole = [g.present == g.allowed.whole for node in changed for g in node.gpus if g.is_cut]
     return (
@@ -182,18 +186,20 @@ class _Way(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _NextNode:
+    """Ranks nodes for the next instance of a total. Equal ones share a cache in the draft."""
+
     total: Total
-    style: _Style
+    packing: _Packing
 
     def __call__(self, node: NodeCapacity) -> Key | None:
         if node.pool != self.total.pool:
             return None
-        if (found := _best_on(node, self.total, self.style.dense)) is None:
+        if (found := _best_on(node, self.total, self.packing.dense)) is None:
             return None
-        way, nodes = found[0], self.style.nodes
+        way, nodes = found[0], self.packing.nodes
         if not way.cuts:
             return way.waste, False, node.adopting, way.loss, way.left
-        if nodes is _Nodes.TIGHTEST:
+        if nodes is _NodeOrder.TIGHTEST:
             return way.waste, True, way.loss, not node.is_cut, way.left
         if node.is_cut:
             return way.waste, True, False, (), way.loss
@@ -201,7 +207,7 @@ class _NextNode:
         in_cut_gpus = sum(
             capacity.free_slices(g) for g in node.gpus if g.present != g.allowed.whole
         )
-        most = (-room,) if nodes is _Nodes.EMPTIEST else (-in_cut_gpus, -room)
+        most = (-room,) if nodes is _NodeOrder.EMPTIEST else (-in_cut_gpus, -room)
         return way.waste, True, True, most, way.loss
 
 
@@ -212,7 +218,7 @@ def _best_on(node: NodeCapacity, total: Total, dense: bool) -> tuple[_Way, int] 
 
 def _way_on(gpu: GpuCapacity, total: Total, dense: bool) -> _Way | None:
     existing, unavailable = gpu.present | gpu.kept, total.unavailable(gpu)
-    return _best_way(gpu.allowed, existing, unavailable, gpu.staying, gpu.claims, total.size, dense)
+    return _best_way(gpu.allowed, existing, unavailable, gpu.staying, gpu.to_cut, total.size, dense)
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -221,16 +227,16 @@ def _best_way(
     existing: int,
     unavailable: int,
     staying: int,
-    claims: tuple[str, ...],
+    to_cut: tuple[str, ...],
     size: str,
     dense: bool,
 ) -> _Way | None:
-    profile, before = capacity.profile_of(allowed, size), allowed.place(staying, claims)
+    profile, before = capacity.profile_of(allowed, size), allowed.place(staying, to_cut)
     if profile is None or before is None:
         return None
     ways = []
     for slot in (slot for slot in allowed.slots_of[profile] if not slot & unavailable):
-        if after := allowed.place(staying | slot, claims):
+        if after := allowed.place(staying | slot, to_cut):
             cuts = not slot & existing
             loss = (*map(operator.sub, before[0], after[0]), cuts and existing == allowed.whole)
             waste = _fullest(allowed, before[1]) - _fullest(allowed, after[1]) if dense else 0

@@ -12,7 +12,7 @@ from migwright.documents.models import Json
 NODE_NAME = "/name"  # Stands for matchFields' metadata.name. No label can be called that.
 # Each term may cost a pass over all pods, and the API server sets no limit of its own.
 MAX_POD_TERMS = 32
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt}
 
 
@@ -117,11 +117,11 @@ class Constraints:
         affinity, own = spec.get("affinity", {}), labels or {}
 
         def terms(kind: str) -> tuple[AffinityTerm, ...]:
-            given = affinity.get(kind, {}).get(_REQUIRED, ())[:MAX_POD_TERMS]
+            given = affinity.get(kind, {}).get(REQUIRED, ())[:MAX_POD_TERMS]
             return tuple(_affinity_term(each, namespace, own) for each in given)
 
         selector = _equalities(spec.get("nodeSelector", {}))
-        required = node_terms(affinity.get("nodeAffinity", {}).get(_REQUIRED))
+        required = node_terms(affinity.get("nodeAffinity", {}).get(REQUIRED))
         return cls(
             node_terms=tuple(selector + term for term in required),
             tolerations=tolerations(spec),
@@ -141,11 +141,6 @@ class Constraints:
         return Constraints(
             anti_affinity=self.anti_affinity, host_ports=self.host_ports, resources=self.resources
         )._shared()
-
-    def admit(self, labels: Mapping[str, str], taints: Iterable[Json]) -> bool:
-        """The labels must have the node's name under NODE_NAME."""
-        selected = any(matches(term, labels) for term in self.node_terms)
-        return selected and all(tolerates(self.tolerations, taint) for taint in taints)
 
     def __hash__(self) -> int:
         return self._hash

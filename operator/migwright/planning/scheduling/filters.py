@@ -49,6 +49,8 @@ class FreeResources:
 
 
 class SpreadCheck(NamedTuple):
+    """One topology spread constraint of a pod, with the counts that it is judged by."""
+
     tally: Tally
     domains: int
     """The larger of how many there are and `minDomains`."""

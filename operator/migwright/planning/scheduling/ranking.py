@@ -17,8 +17,8 @@ from migwright.planning.scheduling.scheduler import Scheduler
 K = TypeVar("K")
 V = TypeVar("V")
 _Entry = tuple[tuple[Any, ...], str]  # A node's key and its name.
-_FEW = 8  # Nodes.
-_REMEMBERED = 64  # Each list or queue takes 8 bytes for a node.
+_FEW_NODES = 8  # If pod affinity leaves no more than these, they are tried one by one.
+_MAX_CACHED = 64  # Of sorted lists and of queues, which each take 8 bytes for a node.
 
 
 class Ranking:
@@ -43,16 +43,16 @@ class Ranking:
         if not eligible & self._ranked:
             return None
         # Pods that each follow another pod share no queue, and each would go through all nodes.
-        if (near := scheduler.near_its_peers(pod, _FEW)) is not None:
+        if (near := scheduler.near_its_peers(pod, _FEW_NODES)) is not None:
             names = scheduler.names(near & eligible & self._ranked)
             fitting = (self._entries[n] for n in names if n not in avoid and scheduler.fits(pod, n))
             return min(fitting, default=(None, None))[1]
         if self._removals != scheduler.removals:
             self._removals, self._queues = scheduler.removals, {}
-        nodes = _remembered(self._sorted, eligible, lambda: self._sort(eligible))
+        nodes = _cached(self._sorted, eligible, lambda: self._sort(eligible))
         if nodes.are_too_small(pod):
             return None
-        queue = _remembered(
+        queue = _cached(
             self._queues,
             (scheduler.equivalence_class(pod), avoid),
             lambda: _Queue(nodes.entries, len(self._updates)),
@@ -161,8 +161,9 @@ class _Queue:
         self._closed[domain] = larger
 
 
-def _remembered(recent: dict[K, V], key: K, make: Callable[[], V]) -> V:
+def _cached(recent: dict[K, V], key: K, make: Callable[[], V]) -> V:
+    """Look a value up or make it, and forget the one that has gone unused for longest."""
     value = recent[key] = recent.pop(key, None) or make()
-    if len(recent) > _REMEMBERED:
+    if len(recent) > _MAX_CACHED:
         del recent[next(iter(recent))]
     return value

@@ -94,7 +94,10 @@ class Scheduler:
         )
 
     def openings(self, pod: Schedulable) -> tuple[int, ...]:
-        """While this and `removals` stay the same, no node that is ruled out starts to fit."""
+        """A value that changes when placing other pods may have opened a domain for this one.
+
+        While this and `removals` stay the same, no node that is ruled out starts to fit.
+        """
         checks = self._checks_for(pod)
         return (*(len(t.counts) for t in checks.affinity), *(s.limit() for s in checks.spread))
 

@@ -54,11 +54,11 @@ class Topology:
         self._by_label: dict[str, defaultdict[str | None, set[str]]] = {}
         self._tallies: dict[tuple[object, ...], Tally] = {}
         self._counting = _BySelector[tuple[tuple[PodSelector, ...], bool, Tally]]()
-        self._holders: dict[AffinityTerm, Tally] = {}
+        self._pods_by_term: dict[AffinityTerm, Tally] = {}
         self._repelling = _BySelector[tuple[PodSelector, Tally]]()
         for pod, node in self.placed.values():
             for term in pod.constraints.anti_affinity:
-                self._holders_of(term).add(node, 1)
+                self._pods_with(term).add(node, 1)
 
     def selects(self, selector: PodSelector, pod: Schedulable) -> bool:
         namespace = pod.namespace
@@ -107,7 +107,7 @@ class Topology:
 
     def _recount(self, pod: Schedulable, node: str, change: int) -> None:
         for term in pod.constraints.anti_affinity:
-            self._holders_of(term).add(node, change)
+            self._pods_with(term).add(node, change)
         for selectors, terminating, tally in self._counting.candidates(pod.labels):
             if self._is_counted(pod, selectors, terminating):
                 tally.add(node, change)
@@ -117,23 +117,23 @@ class Topology:
     ) -> bool:
         return (terminating or not pod.terminating) and all(self.selects(s, pod) for s in selectors)
 
-    def _holders_of(self, term: AffinityTerm) -> Tally:
-        if term not in self._holders:
-            self._holders[term] = Tally(self._index, term.topology_key, self._index.all)
-            self._repelling.add(term.pods, (term.pods, self._holders[term]))
+    def _pods_with(self, term: AffinityTerm) -> Tally:
+        if term not in self._pods_by_term:
+            self._pods_by_term[term] = Tally(self._index, term.topology_key, self._index.all)
+            self._repelling.add(term.pods, (term.pods, self._pods_by_term[term]))
             self.repelling_terms += 1
-        return self._holders[term]
+        return self._pods_by_term[term]
 
     def _candidates(self, selector: PodSelector) -> Iterable[tuple[Schedulable, str]]:
         """The placed pods, less those that one label already rules out."""
-        if (anchor := _anchor(selector)) is None:
+        if (required := _required_label(selector)) is None:
             return self.placed.values()
-        if anchor.key not in self._by_label:
-            by_value = self._by_label[anchor.key] = defaultdict(set)
+        if required.key not in self._by_label:
+            by_value = self._by_label[required.key] = defaultdict(set)
             for uid, (pod, _) in self.placed.items():
-                by_value[pod.labels.get(anchor.key)].add(uid)
-        by_value = self._by_label[anchor.key]
-        return [self.placed[uid] for value in set(anchor.values) for uid in by_value[value]]
+                by_value[pod.labels.get(required.key)].add(uid)
+        by_value = self._by_label[required.key]
+        return [self.placed[uid] for value in set(required.values) for uid in by_value[value]]
 
 
 class _BySelector(Generic[T]):
@@ -144,11 +144,11 @@ class _BySelector(Generic[T]):
         self._unfiled: list[T] = []
 
     def add(self, selector: PodSelector, item: T) -> None:
-        if (anchor := _anchor(selector)) is None:
+        if (required := _required_label(selector)) is None:
             self._unfiled.append(item)
         else:
-            for value in set(anchor.values):
-                self._filed.setdefault((anchor.key, value), []).append(item)
+            for value in set(required.values):
+                self._filed.setdefault((required.key, value), []).append(item)
 
     def candidates(self, labels: Mapping[str, str]) -> Iterator[T]:
         yield from self._unfiled
@@ -156,7 +156,7 @@ class _BySelector(Generic[T]):
             yield from self._filed.get(label, ())
 
 
-def _anchor(selector: PodSelector) -> Requirement | None:
+def _required_label(selector: PodSelector) -> Requirement | None:
     return next((each for each in selector.labels if each.operator == "In"), None)
 
 

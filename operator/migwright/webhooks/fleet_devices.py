@@ -1,6 +1,5 @@
 """The fleet's devices at one moment, less those that pods have been given since."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
@@ -25,7 +24,7 @@ class Device(NamedTuple):
     nodes: NodeSet
 
 
-class Room:
+class FleetDevices:
     def __init__(self, view: ClusterView, survey: Callable[[str], Survey | None]) -> None:
         self._view, self._survey = view, survey
         self.scheduler = scheduler_of(view)
@@ -64,7 +63,7 @@ class Room:
 
     def take(self, pod: Pod, needs: Needs, name: str) -> None:
         if taken := offer(node := self._capacity(name), needs):
-            self._capacities[name] = dataclasses.replace(node, gpus=taken.gpus, free=taken.free)
+            self._capacities[name] = node.after(taken)
             self.scheduler.place(pod, name)
 
     def _capacity(self, name: str) -> NodeCapacity:
