@@ -280,12 +280,12 @@ spec:
                     description: It takes no place in the budget.
                   gentle:
                     type: boolean
-                    description: It was let through because it evicts nobody, so it ends if that stops
-                      being true.
+                    description: It may evict no pods but those that its policy chose. It ends if another
+                      is in its way.
                   mayEvict:
                     type: array
-                    description: The UIDs of the pods that are exempt from that, since its policy chose
-                      them beforehand.
+                    description: The UIDs of the pods that its policy chose to move or preempt before
+                      it began.
                     items:
                       type: string
                   stuck:

@@ -22,7 +22,7 @@ from migwright.change.steps import End
 from migwright.controller.demand import BURST
 from migwright.hardware.inventory import GpuState
 from migwright.hardware.strategy import Offer
-from migwright.policies.demand import orders
+from migwright.policies.demand import cut_records
 from migwright.view.objects import Pod
 
 EVICTION_SECONDS = 30
@@ -165,7 +165,8 @@ class Replay:
             return
         decision = index.decide(self._time, {})
         cuts = decision.cuts[: self._view.settings.on_demand.max_changing_nodes]
-        for node, record in orders.records(self._view, index, decision, cuts, self._time).items():
+        records = cut_records.changed_by(self._view, index, decision, cuts, self._time)
+        for node, record in records.items():
             self._cluster.store(node, record)
         for cut in cuts:
             self._gathers_until = self._now + GATHER

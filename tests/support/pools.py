@@ -10,7 +10,7 @@ from migwright.change.steps import End
 from migwright.hardware.inventory import Instance
 from migwright.hardware.strategy import offers
 from migwright.kube import objects
-from migwright.policies.demand import evictions, orders, supply
+from migwright.policies.demand import cut_records, evictions, supply
 from migwright.policies.demand.index import DemandIndex
 from migwright.policies.scheduling import scheduler_of
 from migwright.view.cluster import ClusterView
@@ -92,7 +92,8 @@ class Fleet:
 
     def order(self, decision):
         cuts = decision.cuts[: self.at_once]
-        for name, record in orders.records(self.view, self.index, decision, cuts, self.now).items():
+        records = cut_records.changed_by(self.view, self.index, decision, cuts, self.now)
+        for name, record in records.items():
             self.edit_record(name, **dict(record))
 
     def finish(self):

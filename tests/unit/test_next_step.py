@@ -37,7 +37,7 @@ def observe(card):
 
 def step_of(stage, card, *edits):
     assignment = choose(observe(BUSY))
-    before, after = assignment.endpoints()
+    before, after = assignment.before_and_after()
     change = Change(
         id="change",
         source=assignment.source.ref,

@@ -33,7 +33,7 @@ def choice_for(card, *edits, rule=HALVED, node=None):
     facts = {
         f"evicts {' '.join(each.name for each in choice.plan.victims)}": choice.plan.victims,
         "no turn": not choice.needs_turn,
-        "despite a pause": choice.ignores_pause,
+        "despite a pause": choice.urgent,
         "drift": choice.repairs_drift,
         "stalled": choice.stall,
     }

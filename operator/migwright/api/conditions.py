@@ -72,6 +72,8 @@ class Phase(enum.StrEnum):
 
 
 CHANGING = (Phase.DRAINING, Phase.RECONFIGURING, Phase.REBOOTING, Phase.VERIFYING)
+IN_LINE = (Reason.PLANNING, Reason.WAITING_FOR_BUDGET)
+"""A node that says one of these needs nothing but its turn."""
 UNEVENTFUL = (Reason.DRAINING, Reason.RECONFIGURING, Reason.VERIFYING)
 
 

@@ -132,6 +132,10 @@ class Disruption(Frozen):
     """Evict a pod only when its replacement has somewhere to go, on another node or on this one
     after the change."""
 
+    @property
+    def allows_evictions(self) -> bool:
+        return self.evict in ("Affected", "Node")
+
     def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
         """A layout's digest hashes this, and must not change while the newer field is unused."""
         return (each for each in super().__repr_args__() if each != ("require_room", False))

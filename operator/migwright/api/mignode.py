@@ -104,9 +104,9 @@ class Change(Frozen):
     exempt: bool = False
     """It takes no place in the budget."""
     no_evictions: bool = pydantic.Field(False, alias="gentle")
-    """It was let through because it evicts nobody, so it ends if that stops being true."""
-    may_evict: tuple[str, ...] = ()
-    """The UIDs of the pods that are exempt from that, since its policy chose them beforehand."""
+    """It may evict no pods but those that its policy chose. It ends if another is in its way."""
+    chosen_victims: tuple[str, ...] = pydantic.Field((), alias="mayEvict")
+    """The UIDs of the pods that its policy chose to move or preempt before it began."""
     stuck: bool = False
     """It is past a deadline, and can neither go on nor be dropped."""
     failure_acknowledged: bool = pydantic.Field(False, alias="excused")

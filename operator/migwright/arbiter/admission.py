@@ -35,19 +35,21 @@ def evictions_to_try(seen: Observed, choice: Assignment | Verdict) -> tuple[Pod,
     change = seen.record.change
     if isinstance(choice, Verdict) or seen.settings.observe_only or readings.is_awaited(seen):
         return ()
-    placements_open = change.stage is Stage.CORDONING if change else _gate(seen, choice) is None
-    return preflight.untried_evictions(seen, choice) if placements_open else ()
+    may_plan = change.stage is Stage.CORDONING if change else _held_back(seen, choice) is None
+    return preflight.untried_evictions(seen, choice) if may_plan else ()
 
 
 def admit(seen: Observed, report: Report, assignment: Assignment) -> Admitted | Store | Hold:
     plan = assignment.plan
     cost = Cost(plan.reboots, len(plan.victims), sum(len(gpu.destroy) for gpu in plan.gpus))
     if assignment.now_or_never:
-        wait = readings.await_reading(seen, report, seen.shown or readings.meanwhile(seen))
+        wait = readings.await_reading(
+            seen, report, seen.shown or readings.verdict_while_reading(seen)
+        )
         return wait or _dropped(seen, assignment) or Admitted(cost, None)
-    if closed := _gate(seen, assignment):
-        return closed
-    reading = readings.await_reading(seen, report, readings.meanwhile(seen))
+    if hold := _held_back(seen, assignment):
+        return hold
+    reading = readings.await_reading(seen, report, readings.verdict_while_reading(seen))
     if isinstance(reading, Hold):
         return reading
     # What stops the change is believed only from a fresh reading.
@@ -61,7 +63,7 @@ def admit(seen: Observed, report: Report, assignment: Assignment) -> Admitted | 
 def begin(seen: Observed, assignment: Assignment, stranded: Iterable[Pod]) -> Store:
     """Store the change. `stranded` are the victims that will have nowhere to go."""
     source, plan, disruption = assignment.source, assignment.plan, assignment.disruption
-    before, after = assignment.endpoints()
+    before, after = assignment.before_and_after()
     outside_windows = windows.next_opening(source.policy.rollout.windows, seen.at) is not None
     change = Change(
         id=models.digest(seen.node.uid, seen.at),
@@ -71,7 +73,7 @@ def begin(seen: Observed, assignment: Assignment, stranded: Iterable[Pod]) -> St
         cause=assignment.cause,
         exempt=not assignment.needs_turn,
         no_evictions=not assignment.needs_turn or outside_windows,
-        may_evict=assignment.may_evict,
+        chosen_victims=assignment.chosen_victims,
         boot_id=seen.node.boot_id,
         stage=Stage.CORDONING,
         deadline=seen.at + to_timedelta(disruption.drain_timeout),
@@ -86,15 +88,15 @@ def begin(seen: Observed, assignment: Assignment, stranded: Iterable[Pod]) -> St
     return Store(POLICIES[assignment.cause].begun(seen, record))
 
 
-def _gate(seen: Observed, assignment: Assignment) -> Hold | None:
-    """What keeps the node waiting whoever holds its devices: a stall, a pause or a window."""
+def _held_back(seen: Observed, assignment: Assignment) -> Hold | None:
+    """What stops the node before its pods matter: a stall, another tool, a pause or a window."""
     if stall := assignment.stall:
         return Hold(Verdict(Phase.STALLED, stall.reason, stall.message))
-    is_busy = neighbours.busy if assignment.ignores_pause else neighbours.busy_once_cordoned
+    is_busy = neighbours.busy if assignment.urgent else neighbours.busy_once_cordoned
     if busy := is_busy(seen.node):
         return Hold(busy)
-    pause = preflight.pause(seen)
-    if pause and (seen.paused == RELEASED or not assignment.ignores_pause):
+    pause = preflight.pause_message(seen)
+    if pause and (seen.paused == RELEASED or not assignment.urgent):
         return Hold(seen.verdict(Phase.WAITING, Reason.PAUSED, pause))
     opening = windows.next_opening(assignment.source.policy.rollout.windows, seen.at)
     if opening and not is_harmless(assignment.plan):
@@ -106,8 +108,8 @@ def _gate(seen: Observed, assignment: Assignment) -> Hold | None:
 def _dropped(seen: Observed, assignment: Assignment) -> Store | None:
     """Hand an assignment that cannot begin at once back to its policy."""
     plan = assignment.plan
-    disturbs_others = not is_harmless(plan, assignment.may_evict)
-    if plan.level in (Level.NONE, Level.NODE) or disturbs_others or _gate(seen, assignment):
+    disturbs_others = not is_harmless(plan, assignment.chosen_victims)
+    if plan.level in (Level.NONE, Level.NODE) or disturbs_others or _held_back(seen, assignment):
         end = End()
     elif blocked := preflight.obstacle(seen, assignment):
         end = End(failure=Failure(reason=blocked.verdict.reason, message=blocked.verdict.message))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from migwright.api import labels
-from migwright.api.conditions import Phase, Reason, Verdict
+from migwright.api.conditions import IN_LINE, Phase, Reason, Verdict
 from migwright.api.mignode import Change, Level
 from migwright.arbiter import admission, idle, plugin_restart
 from migwright.arbiter.ledger import Cost, Ledger, Standing
@@ -19,8 +19,6 @@ from migwright.view.cluster import ClusterView
 from migwright.view.objects import MigNode, Node
 from migwright.view.observed import Observed
 
-_IN_LINE = (Reason.PLANNING, Reason.WAITING_FOR_BUDGET)
-
 
 class Arbiter:
     def __init__(self, view: ClusterView, demand: DemandIndex, wake: Callable[[str], None]) -> None:
@@ -29,7 +27,9 @@ class Arbiter:
         self._ledger = Ledger(view.settings.max_changing_nodes)
         self.room = RoomKeeper(view, demand)
         self._unconfirmed: dict[str, Change] = {}
+        """By node, a change whose write may or may not have been stored."""
         self._planned: dict[str, tuple[str | None, Cost | None]] = {}
+        """By node, the rollout that it last planned for, and the cost if it wants a turn."""
         view.nodes.subscribe(lambda name, *_: self._recount(name))
         view.mig_nodes.subscribe(lambda name, *_: self._recount(name))
         view.library_listeners.append(self._recount_all)
@@ -42,14 +42,14 @@ class Arbiter:
         if isinstance(step, admission.Admitted):
             assert isinstance(choice, Assignment)
             step = self._take_turn(seen, choice, step)
-        elif isinstance(step, Hold) and step.verdict.reason not in _IN_LINE:
+        elif isinstance(step, Hold) and step.verdict.reason not in IN_LINE:
             self.leave_line(seen.node.name)
         if isinstance(step, Hold) and seen.is_new and step.verdict.phase is not Phase.READY:
             step = dataclasses.replace(step, verdict=idle.explain_new_node(seen, step.verdict))
-        return plugin_restart.meanwhile(seen, step) if isinstance(step, Hold) else step
+        return plugin_restart.if_needed(seen, step) if isinstance(step, Hold) else step
 
     def free_places(self, budget: str, limit: int, now: datetime) -> int:
-        """How many more nodes a policy that decides over many at once may reserve."""
+        """How many more places a policy may reserve in a budget of its own, as on-demand does."""
         return max(0, limit - self._ledger.places_taken(budget, now))
 
     def leave_line(self, name: str) -> None:
@@ -87,10 +87,10 @@ class Arbiter:
     ) -> Store | Hold:
         name, evictions = seen.node.name, Evictions.planned(seen, assignment.node, assignment.plan)
         needs_room = evictions.depend_on_room(assignment.disruption)
-        if needs_room and (
-            hold := self._await_room(self.room.recent(seen.at), evictions, assignment)
-        ):
-            return admitted.reading or hold
+        if needs_room:  # A node that must wait for room should not queue for a turn.
+            hold = self._await_room(self.room.recent(seen.at), evictions, assignment)
+            if hold:
+                return admitted.reading or hold
         if assignment.needs_turn:
             self._note_plan(name, admitted.cost)
             if refusal := self._ledger.refusal(name):

@@ -26,9 +26,10 @@ def adopt(seen: Observed, report: Report, assignment: Assignment) -> Store | Hol
     if last and last.digest == seen.digest:
         verified = verified.but(changed=last.changed, note=last.note)
     gap = providers.shortfall(seen, report, assignment.node.strategy, targets)
-    in_doubt = gap or last != verified
-    if in_doubt and (wait := readings.await_reading(seen, report, readings.meanwhile(seen))):
-        return wait
+    if gap or last != verified:  # News, good or bad, is believed only from a fresh reading.
+        wait = readings.await_reading(seen, report, readings.verdict_while_reading(seen))
+        if wait:
+            return wait
     overdue = gap and record.stall and record.stall.reason == Reason.DEVICES_NOT_ADVERTISED
     # With `whole`, a mode that is stuck must be remembered, or the switch would be tried again.
     still_stuck = any(each.reason == MODE_IS_FIXED for each in assignment.plan.warnings)
@@ -46,7 +47,7 @@ def adopt(seen: Observed, report: Report, assignment: Assignment) -> Store | Hol
         message = f"it holds {assignment.source.ref}, but {gap}. Check its {provider.name}."
         return Hold(seen.verdict(phase, Reason.DEVICES_NOT_ADVERTISED, message))
     notes = [*(each.message for each in assignment.plan.warnings[:3]), verified.note, report.note]
-    if names := provider.misnaming(seen, report, assignment.node.strategy):
+    if names := provider.renamed_devices(seen, report, assignment.node.strategy):
         notes.append(f"Its {provider.name} offers {names}, so pods must ask by the latter name.")
     if record.cuts and (failure := record.cuts[-1].failure):
         notes.append(f"Its last cut for waiting pods failed. {failure}")
@@ -59,8 +60,9 @@ def observe_only(seen: Observed, assignment: Assignment) -> Hold:
     if plan.level is Level.NONE:
         return Hold(seen.verdict(Phase.READY, Reason.OBSERVING, f"it matches {ref}."))
     gpus = some_of(str(each.gpu.index) for each in plan.gpus if each.changes)
+    reboot = ", reboot" if plan.reboots else ""
     message = (
-        f"{ref} would change GPU {gpus} at level {plan.level}{', reboot' * plan.reboots} and evict "
+        f"{ref} would change GPU {gpus} at level {plan.level}{reboot} and evict "
         f"{some_of(each.name for each in plan.victims) or 'nobody'}, but observeOnly is set."
     )
     return Hold(seen.verdict(Phase.WAITING, Reason.OBSERVING, message))

@@ -39,10 +39,13 @@ class Standing:
     """Successive rollouts of one layout share a budget."""
     limits: Rollout | None = None
     places: tuple[Place, ...] = ()
+    """The places that it takes in budgets: one for its change, and one for a cut on demand."""
     failed: bool = False
+    """It counts towards `maxFailures`."""
     proven: bool = False
     """A change of this rollout has worked on it."""
     planned: bool = False
+    """It has been looked at since its rollout began, so `cost` is known."""
     cost: Cost | None = None
     """What its change would disturb, while it waits for its turn."""
 
@@ -51,6 +54,7 @@ class Ledger:
     """The standing of every node, indexed so that no question needs a walk over the fleet."""
 
     def __init__(self, cap: int | None) -> None:
+        """`cap` is the chart value maxChangingNodes, which counts over all rollouts."""
         self._cap = cap
         self.standings: dict[str, Standing] = {}
         self._index: defaultdict[_Key, set[str]] = defaultdict(set)

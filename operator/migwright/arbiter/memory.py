@@ -39,7 +39,7 @@ def updated(seen: Observed) -> MigNodeSpec:
     return record
 
 
-def after(seen: Observed, end: End) -> MigNodeSpec:
+def after_change(seen: Observed, end: End) -> MigNodeSpec:
     """Drop the change. With it go the cordon, the pause and the place in the budget."""
     record, change = seen.record, seen.record.change
     assert change is not None
@@ -48,6 +48,7 @@ def after(seen: Observed, end: End) -> MigNodeSpec:
 
 
 def _retried(seen: Observed) -> MigNodeSpec:
+    """Forget every failure. A change goes on, unless it was left after a failed rollback."""
     record, change = seen.record, seen.record.change
     goes_on = change is not None and change.stage is not Stage.STRANDED
     return record.but(

@@ -19,25 +19,24 @@ MAX_ATTEMPTS = 3
 ATTEMPT_TIME = timedelta(minutes=1)
 
 
-def meanwhile(seen: Observed, hold: Hold) -> Store | Evict | Hold:
-    """For a node that has nothing else to do. A change would restart the plugin anyway."""
+def if_needed(seen: Observed, hold: Hold) -> Store | Evict | Hold:
+    """Return the next step of a restart, or else `hold`. The node has no change under way."""
     report, last = reports.current_report(seen), seen.record.plugin_restart
     if isinstance(report, Verdict) or not _is_ours_to_restart(seen):
         return hold
     if not providers.of(seen).dead_devices(seen, report):
-        return (
-            Store(seen.record.but(plugin_restart=None)) if last and _works(seen, report) else hold
-        )
+        is_mended = last and _works(seen, report)
+        return Store(seen.record.but(plugin_restart=None)) if is_mended else hold
     pods = [pod for pod in providers.pods(seen) if not pod.terminating]
     if last and seen.at < (until := last.at + ATTEMPT_TIME):
-        if untried := [p for p in pods if p.uid in last.pods and p.uid not in seen.refusals]:
-            return Evict(tuple(untried))
+        if untried := seen.yet_to_evict(pod for pod in pods if pod.uid in last.pods):
+            return Evict(untried)
         return Hold(hold.verdict, min(until, hold.wake_at or until))
     if last and last.attempt >= MAX_ATTEMPTS:
         return _given_up(seen, hold)
     if not pods:
         return hold
-    # The agent reads the GPUs less often than it asks the kubelet.
+    # The agent reads the GPUs less often than it asks the kubelet, so the devices may only be new.
     if wait := readings.await_reading(seen, report, hold.verdict):
         return wait
     attempt = last.attempt + 1 if last else 1
@@ -48,7 +47,7 @@ def meanwhile(seen: Observed, hold: Hold) -> Store | Evict | Hold:
 def _is_ours_to_restart(seen: Observed) -> bool:
     if seen.source is None or seen.source.layout.mode_only:
         return False
-    if seen.settings.observe_only or preflight.pause(seen):
+    if seen.settings.observe_only or preflight.pause_message(seen):
         return False
     return not (neighbours.other_manager(seen) or neighbours.busy(seen.node))
 
@@ -64,7 +63,6 @@ def _given_up(seen: Observed, hold: Hold) -> Hold:
         return hold
     message = (
         f"its {providers.of(seen).name} still offers devices that do not exist, after "
-        f"{MAX_ATTEMPTS} attempts to restart it. Check its pod. "
-        f"Then run `kubectl mig retry {seen.node.name}`."
+        f"{MAX_ATTEMPTS} attempts to restart it. Check its pod. {seen.retry_advice}"
     )
     return Hold(seen.verdict(Phase.STALLED, Reason.DEVICES_NOT_ADVERTISED, message))

@@ -26,8 +26,9 @@ from migwright.view.objects import DisruptionBudget, Pod
 from migwright.view.observed import Observed
 
 # Modelling the cluster costs a pass over its nodes, which must not be made for each one that waits.
-_REUSED_FOR_EACH_NODE = timedelta(milliseconds=1)
-_NEVER_REUSED_UP_TO = 100  # Nodes.
+# So a large cluster's model is reused for a time that grows with its size.
+_SMALL_CLUSTER = 100
+_REUSE_PER_FURTHER_NODE = timedelta(milliseconds=1)
 _LAST = datetime.max.replace(tzinfo=UTC)
 
 
@@ -65,7 +66,7 @@ class Evictions(NamedTuple):
         return Drain(self.seen.node.name, self.victims, _replacements(self.victims), free)
 
     def tight_budgets(self) -> Iterator[tuple[DisruptionBudget, list[Pod]]]:
-        """Those that let the last of these pods go only when a replacement has become ready."""
+        """The budgets that let some of these pods go at once, and the rest only once replaced."""
         healthy = [pod for pod in self.victims if pod.ready and not pod.terminating]
         for budget in self.seen.disruption_budgets if len(healthy) > 1 else ():
             covered = list(filter(budget.covers, healthy))
@@ -73,7 +74,7 @@ class Evictions(NamedTuple):
                 yield budget, covered
 
     def depend_on_room(self, policy: Disruption) -> bool:
-        evicts = self.victims and policy.evict in ("Affected", "Node")
+        evicts = self.victims and policy.allows_evictions
         return bool(evicts and (policy.require_room or any(self.tight_budgets())))
 
 
@@ -119,9 +120,9 @@ class RoomModel:
 
     def without_known_place(self, change: Evictions) -> list[Pod]:
         """Like `stranded`, with the pods of ResourceClaims, which the model cannot place."""
-        claiming = {uid for claim in change.seen.claims for uid in claim.pod_uids}
-        claiming |= {pod.uid for pod in self.stranded(change)}
-        return [pod for pod in change.victims if pod.uid in claiming and not pod.terminating]
+        uids = {uid for claim in change.seen.claims for uid in claim.pod_uids}
+        uids |= {pod.uid for pod in self.stranded(change)}
+        return [pod for pod in change.victims if pod.uid in uids and not pod.terminating]
 
     def _lost_meanwhile(self, change: Evictions, pods: Sequence[Pod]) -> list[str]:
         """The pods of which no replacement can become ready while the node is cordoned."""
@@ -167,8 +168,8 @@ class RoomKeeper:
         """A change stores its victims only behind the cordon. Until then they are kept here."""
 
     def recent(self, now: datetime) -> RoomModel:
-        """Good enough to keep a node waiting, or to warn."""
-        max_age = _REUSED_FOR_EACH_NODE * (len(self._view.nodes) - _NEVER_REUSED_UP_TO)
+        """A model that may be a little old, which is enough to keep a node waiting or to warn."""
+        max_age = _REUSE_PER_FURTHER_NODE * (len(self._view.nodes) - _SMALL_CLUSTER)
         if self._model and now < self._model.at + max_age:
             return self._model
         return self.current(now)
@@ -182,15 +183,16 @@ class RoomKeeper:
         self._begun[change.seen.node.name] = change
 
     def forget(self, name: str) -> None:
-        """The node has no change."""
+        """Call this when the node has no change, so that its victims' places are free again."""
         self._begun.pop(name, None)
 
     def refusals(self, seen: Observed) -> dict[str, str]:
-        """By UID, why `requireRoom` lets no victim of a change under way go now, if it does not."""
+        """By UID, why `requireRoom` holds a drain's victims back. Empty if all have a place."""
         change, own = seen.record.change, Evictions.under_way(seen)
         if not (change and own and own.victims and change.policy.require_room):
             return {}
-        # If each of two changes let the other go first, neither would go.
+        # Only changes with an earlier deadline count as ahead. If each of two let the other go
+        # first, neither would go.
         mine = change.deadline, seen.node.name
         ahead = [e for key, e in self._under_way(seen.at) if key < mine]
         pods = RoomModel(self._view, self._index, seen.at, ahead).without_known_place(own)
@@ -237,12 +239,11 @@ def _may_be_cut(view: ClusterView, name: str, record: MigNodeSpec) -> bool:
     source, verified = view.source(name), record.verified
     if not (source and verified and verified.digest == source.digest):
         return False
-    return any(rule.on_demand for rule in source.layout.rules)
+    return source.layout.has_on_demand
 
 
 def _replacements(pods: Iterable[Pod]) -> list[PodToPlace]:
-    """A pod that is leaving has been replaced already, unless its replacement needs its name."""
-    return [_to_place(pod) for pod in pods if not pod.terminating or pod.owner == "StatefulSet"]
+    return [_to_place(pod) for pod in pods if not pod.is_replaced]
 
 
 def _to_place(pod: Pod) -> PodToPlace:

@@ -17,25 +17,25 @@ class Assignment:
     rank: int
     """Of a node's assignments, the one with the lowest rank is carried out."""
     source: Source
-    """Names the rollout that it belongs to, and has that rollout's budget and windows."""
+    """The node's layout. It names the rollout, and gives that rollout's budget and windows."""
     node: GpuNode
     plan: Plan
     """The target, and the least disruptive way to it."""
     disruption: Disruption
     needs_turn: bool = True
-    """If not, it begins without a place in the rollout's budget, and may evict nobody."""
-    may_evict: tuple[str, ...] = ()
-    """The UIDs of the pods that it may evict all the same."""
-    ignores_pause: bool = False
-    """Nor does it wait for a driver upgrade that is only queued."""
+    """If false, it takes no place in the rollout's budget, and evicts only `chosen_victims`."""
+    chosen_victims: tuple[str, ...] = ()
+    """The UIDs of the pods that the policy has chosen to move or preempt."""
+    urgent: bool = False
+    """It waits neither for a pause to end nor for a driver upgrade that is only queued."""
     now_or_never: bool = False
     """If it cannot begin at once, it is dropped, so that its policy decides anew."""
     repairs_drift: bool = False
     stall: Stall | None = None
     """How the last attempt gave up, if nothing has changed that would let this one do better."""
 
-    def endpoints(self) -> tuple[tuple[GpuState, ...], tuple[GpuState, ...]]:
-        """The states before and after. A reboot also empties the GPUs that no rule names."""
+    def before_and_after(self) -> tuple[tuple[GpuState, ...], tuple[GpuState, ...]]:
+        """The states of the GPUs that it concerns. A reboot also empties those of no rule."""
         targets = {target.uuid: target for target in self.plan.targets}
         gpus = [
             gpu
@@ -50,6 +50,6 @@ class Assignment:
         return before, after
 
 
-def is_harmless(plan: Plan, but_for: Collection[str] = ()) -> bool:
+def is_harmless(plan: Plan, apart_from: Collection[str] = ()) -> bool:
     """Whether no pod and no process would notice it, apart from the pods with these UIDs."""
-    return not plan.reboots and all(each.uid in but_for for each in plan.disturbed)
+    return not plan.reboots and all(each.uid in apart_from for each in plan.disturbed)

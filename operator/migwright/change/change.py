@@ -1,4 +1,4 @@
-"""A change under way, and the moves that every stage makes with it."""
+"""A change under way, with the questions and the steps that all its stages share."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -11,12 +11,13 @@ from migwright.change.assignment import Assignment
 from migwright.change.steps import End, Hold, Store
 from migwright.devices import holders, neighbours
 from migwright.hardware.inventory import GpuState
+from migwright.hardware.usage import Holder
 from migwright.planning.planner import Plan, PlanOptions, plan_states
 from migwright.text import some_of
 from migwright.view.objects import Pod
 from migwright.view.observed import Observed
 
-_SHOWN = {
+_STATUS_OF_STAGE = {
     Stage.CORDONING: (Phase.DRAINING, Reason.DRAINING),
     Stage.EVICTING: (Phase.DRAINING, Reason.DRAINING),
     Stage.PAUSING: (Phase.RECONFIGURING, Reason.RECONFIGURING),
@@ -43,14 +44,14 @@ class ActiveChange:
         return self.seen.digest != self.change.digest
 
     @property
-    def must_yield(self) -> bool:
-        """Whether to drop the change, while that is still possible."""
+    def should_be_dropped(self) -> bool:
+        """Whether its layout was edited, or another tool has the node. Early stages obey this."""
         seen = self.seen
         return bool(self.superseded or neighbours.other_manager(seen) or neighbours.busy(seen.node))
 
     @property
     def may_evict_late_arrivals(self) -> bool:
-        return self.change.policy.evict in ("Affected", "Node") and not self.change.no_evictions
+        return self.change.policy.allows_evictions and not self.change.no_evictions
 
     @property
     def remaining_victims(self) -> list[Pod]:
@@ -62,27 +63,24 @@ class ActiveChange:
         names = some_of(self.change.unplaceable_pods)
         return f"No node has room for evicted {names}." if names else ""
 
-    @property
-    def retry_advice(self) -> str:
-        return f"Then run `kubectl mig retry {self.seen.node.name}`."
-
     def plan(self, report: Report, targets: Iterable[GpuState]) -> Plan:
         """Plan the way from the present state to placements that are already fixed."""
         change, strategy = self.change, self.seen.record.strategy
         assert strategy is not None  # No change begins without one, and it is never forgotten.
         node = holders.gpu_node(self.seen, report, strategy, change.policy)
-        # Like kubectl drain, `evict: Node` does not chase pods that come later and hold nothing.
+        # This plan never drains the node. Like kubectl drain, `evict: Node` does not chase pods
+        # that come later and hold no device.
         return plan_states(targets, node, PlanOptions(mode_stuck=change.may_reboot))
 
     def verdict(self, message: str, reason: Reason | None = None) -> Verdict:
-        phase, usual = _SHOWN[self.change.stage]
+        phase, usual = _STATUS_OF_STAGE[self.change.stage]
         return self.seen.verdict(phase, reason or usual, f"{message} {self.no_room_note}".rstrip())
 
     def wait(self, message: str, reason: Reason | None = None) -> Hold:
         return Hold(self.verdict(message, reason), None if self.overdue else self.change.deadline)
 
     def stall_in_place(self, reason: Reason, message: str) -> Hold | Store:
-        """Call for a person, but keep the change, which goes on if the node comes back."""
+        """Show a stall, but keep the change and its cordon. It goes on if the node comes back."""
         if not self.change.stuck:
             return self.update(stuck=True)
         return Hold(dataclasses.replace(self.verdict(message, reason), phase=Phase.STALLED))
@@ -100,8 +98,14 @@ class ActiveChange:
             Stage.VERIFYING: timeouts.verify,
         }.get(stage, timeouts.order)
         deadline = self.seen.at + to_timedelta(timeout)
-        fresh = {"order": None, "stuck": False, "failure_acknowledged": False}
-        return self.update(stage=stage, deadline=deadline, **(fresh | changes))
+        reset = {"order": None, "stuck": False, "failure_acknowledged": False}
+        return self.update(stage=stage, deadline=deadline, **(reset | changes))
 
-    def give_up(self, reason: str, message: str, remaining: Iterable[Victim] = ()) -> End:
-        return End(failure=Failure(reason=reason, message=message), remaining=tuple(remaining))
+    def give_up(self, reason: str, message: str, remaining: Iterable[Pod] = ()) -> End:
+        """End in a stall. The message goes on to say how to retry."""
+        failure = Failure(reason=reason, message=f"{message} {self.seen.retry_advice}")
+        return End(failure=failure, remaining=as_victims(remaining))
+
+
+def as_victims(pods: Iterable[Pod | Holder]) -> tuple[Victim, ...]:
+    return tuple(Victim(name=pod.name, uid=pod.uid) for pod in pods)

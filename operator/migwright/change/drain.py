@@ -1,23 +1,23 @@
 """The stages before anything is destroyed, in which a change can still be dropped."""
 
 from migwright.api.conditions import Reason, Verdict
-from migwright.api.mignode import Level, Stage, Victim
+from migwright.api.mignode import Level, Stage
 from migwright.api.orders import Report
 from migwright.change import late_arrivals, preflight, readings
 from migwright.change.assignment import is_harmless
-from migwright.change.change import ActiveChange
+from migwright.change.change import ActiveChange, as_victims
 from migwright.change.steps import End, Evict, Hold, Step
 from migwright.devices import blockers
 from migwright.hardware.usage import Holder
 from migwright.text import some_of
 from migwright.view import reports
-from migwright.view.objects import Pod, Role
+from migwright.view.objects import Pod
 
 
 def cordoning(work: ActiveChange) -> Step:
     """Plan again behind the cordon, since pods may have been bound since the first plan."""
     seen = work.seen
-    if work.must_yield or seen.source is None:
+    if work.should_be_dropped or seen.source is None:
         return End()
     report = _settled_report(work)
     if not isinstance(report, Report):
@@ -29,23 +29,23 @@ def cordoning(work: ActiveChange) -> Step:
         return work.advance(Stage.VERIFYING, after=assignment.plan.targets)
     if preflight.obstacle(seen, assignment):
         return End()
-    if work.change.no_evictions and not is_harmless(assignment.plan, work.change.may_evict):
+    if work.change.no_evictions and not is_harmless(assignment.plan, work.change.chosen_victims):
         return End()
-    before, after = assignment.endpoints()
+    before, after = assignment.before_and_after()
     return work.update(
         stage=Stage.EVICTING,
         level=assignment.plan.level,
         may_reboot=assignment.plan.reboots,
         before=before,
         after=after,
-        victims=_victims(assignment.plan.victims),
+        victims=as_victims(assignment.plan.victims),
     )
 
 
 def evicting(work: ActiveChange) -> Step:
     """Evict the pods that the record names. The placements are fixed from here on."""
     seen, change = work.seen, work.change
-    if work.must_yield:
+    if work.should_be_dropped:
         return End()
     if left := work.remaining_victims:
         return End() if _is_withdrawn(work, left) else _evict(work, left)
@@ -54,26 +54,25 @@ def evicting(work: ActiveChange) -> Step:
         return report
     plan = work.plan(report, change.after)
     if plan.blockers:
-        lagging = all(each.blocker in blockers.PASSING for each in plan.blockers)
+        lagging = all(each.blocker in blockers.TRANSIENT for each in plan.blockers)
         if lagging and change.victims and not work.overdue:
             return _leaving(work)
         return _wait_or_time_out(work, blockers.describe(plan.blockers), Reason.EVICTION_BLOCKED)
-    if plan.victims:  # They came past the cordon.
+    if plan.victims:  # These pods came past the cordon. See late_arrivals.py.
         if change.policy.evict == "Never" or change.no_evictions:
             return End()
         if change.policy.evict == "Wait":
-            return work.update(victims=change.victims + _victims(plan.victims))
+            return work.update(victims=change.victims + as_victims(plan.victims))
         if change.second_round:
             return late_arrivals.give_up(work, plan.victims)
-    ungated = any(pod.role is Role.UNGATED_CLIENT for pod in seen.live_pods.values())
-    return work.advance(Stage.PAUSING, taint=ungated)
+    return work.advance(Stage.PAUSING, taint=bool(seen.ungated_clients))
 
 
 def _is_withdrawn(work: ActiveChange, left: list[Pod]) -> bool:
-    """A policy that chose the victims itself can spare those that are still there."""
+    """Whether the policy that chose the victims has dropped its change while some still run."""
     change, assignment = work.change, work.assignment
     is_unwanted = assignment is not None and assignment.cause is not change.cause
-    return bool(change.may_evict) and is_unwanted and not all(pod.terminating for pod in left)
+    return bool(change.chosen_victims) and is_unwanted and not all(pod.terminating for pod in left)
 
 
 def _evict(work: ActiveChange, left: list[Pod]) -> Step:
@@ -81,12 +80,12 @@ def _evict(work: ActiveChange, left: list[Pod]) -> Step:
     names = some_of(pod.name for pod in left)
     if work.change.policy.evict == "Wait":
         return _wait_or_time_out(work, f"{names} to end", Reason.WAITING_FOR_PODS, left)
-    if untried := [pod for pod in left if not pod.terminating and pod.uid not in seen.refusals]:
+    if untried := seen.yet_to_evict(left):
         # With no agent to use the room, an eviction would be for nothing.
         if isinstance(reports.current_report(seen), Verdict):
             return _wait_or_time_out(work, "its agent", None, left)
         if not work.overdue:
-            return Evict(tuple(untried))
+            return Evict(untried)
     refused = [Holder(p.name, blocker=cause) for p in left if (cause := blockers.refusal(p, seen))]
     if not refused:
         if work.overdue:
@@ -109,15 +108,15 @@ def _settled_report(work: ActiveChange) -> Report | Step:
     report = reports.current_report(seen)
     if isinstance(report, Verdict):
         return _wait_or_time_out(work, "its agent")
-    arriving = [pod.name for pod in seen.live_pods.values() if pod.requests and not pod.admitted]
-    if arriving:
-        return _wait_or_time_out(work, f"the kubelet to admit {some_of(arriving)}")
+    if arriving := some_of(pod.name for pod in seen.unadmitted_pods):
+        return _wait_or_time_out(work, f"the kubelet to admit {arriving}")
     reading = _wait_or_time_out(work, "the agent to read its GPUs again")
     if not isinstance(reading, Hold):
         return reading
-    keep = seen.shown if seen.shown and seen.shown.reason == Reason.DRAINING else reading.verdict
-    if wait := readings.await_reading(seen, report, keep):
-        return Hold(keep, work.change.deadline) if isinstance(wait, Hold) else wait
+    # A reading takes only a moment, so a status that says Draining is not written again for it.
+    shown = seen.shown if seen.shown and seen.shown.reason == Reason.DRAINING else reading.verdict
+    if wait := readings.await_reading(seen, report, shown):
+        return Hold(shown, work.change.deadline) if isinstance(wait, Hold) else wait
     return report
 
 
@@ -131,10 +130,6 @@ def _wait_or_time_out(
     return work.give_up(
         Reason.DRAIN_TIMEOUT,
         f"it waited {work.change.policy.drain_timeout} for {what}{under}, and is uncordoned with "
-        f"its GPUs unchanged. Clear the way, or raise disruption.drainTimeout. {work.retry_advice}",
-        (Victim(name=pod.name, uid=pod.uid) for pod in pods or ()),
+        "its GPUs unchanged. Clear the way, or raise disruption.drainTimeout.",
+        pods or (),
     )
-
-
-def _victims(pods: list[Holder]) -> tuple[Victim, ...]:
-    return tuple(Victim(name=pod.name, uid=pod.uid) for pod in pods)

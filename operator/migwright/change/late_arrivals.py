@@ -8,10 +8,10 @@ device to give to its replacement. If even that does not keep it away, the chang
 from collections.abc import Sequence
 
 from migwright.api.conditions import Reason
-from migwright.api.mignode import Stage, Victim
+from migwright.api.mignode import Stage
 from migwright.api.orders import Report
 from migwright.change import readings
-from migwright.change.change import ActiveChange
+from migwright.change.change import ActiveChange, as_victims
 from migwright.change.steps import End, Evict, Hold, Step
 from migwright.devices import providers
 from migwright.hardware.usage import Holder
@@ -26,25 +26,22 @@ def name_as_victims(work: ActiveChange, report: Report, arrived: Sequence[Holder
         return give_up(work, arrived)
     waiting = _waiting(work, some_of(each.name for each in arrived))
     # The scheduler goes by the Node's status or its ResourceSlices, which lag behind the pause.
-    if providers.of(seen).stock(seen) or any(
-        p.requests and not p.admitted for p in seen.live_pods.values()
-    ):
+    # Until those show no device, a replacement could still be put here.
+    if providers.of(seen).device_counts(seen) or seen.unadmitted_pods:
         return waiting
     if reading := readings.await_reading(seen, report, waiting.verdict):
         return waiting if isinstance(reading, Hold) else reading
     if work.change.second_round:
         return give_up(work, arrived)
-    victims = (Victim(name=each.name, uid=each.uid) for each in arrived)
-    return work.update(victims=(*work.change.victims, *victims), second_round=True)
+    return work.update(victims=work.change.victims + as_victims(arrived), second_round=True)
 
 
 def evict(work: ActiveChange, left: Sequence[Pod]) -> Step:
-    refusals = work.seen.refusals
     # The pause must stay short, so a pod that is slow to leave is awaited with the clients back.
-    if work.overdue or any(refusals.get(pod.uid) for pod in left):
+    if work.overdue or any(work.seen.refusals.get(pod.uid) for pod in left):
         return work.advance(Stage.EVICTING)
-    if untried := [pod for pod in left if not pod.terminating and pod.uid not in refusals]:
-        return Evict(tuple(untried))
+    if untried := work.seen.yet_to_evict(left):
+        return Evict(untried)
     return _waiting(work, some_of(pod.name for pod in left))
 
 
@@ -55,7 +52,7 @@ def give_up(work: ActiveChange, arrived: Sequence[Holder]) -> End:
         f"{providers.of(work.seen).name} did not keep such pods away. The node is uncordoned with "
         "its GPUs unchanged. "
         "Scale the workload down, or keep it from naming the node in nodeName and from "
-        f"tolerating node.kubernetes.io/unschedulable. {work.retry_advice}",
+        "tolerating node.kubernetes.io/unschedulable.",
     )
 
 

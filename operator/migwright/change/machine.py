@@ -24,7 +24,8 @@ _STAGES: dict[Stage, Callable[[ActiveChange], Step]] = {
 def next_step(seen: Observed, change: Change, assignment: Assignment | None) -> Step:
     """Decide one step. The node must already carry the marks that the change implies.
 
-    `assignment` is what the node would be given now. It counts only while the placements are open.
+    `assignment` is what the node would be given now. It counts only until the drain begins, and
+    after a rollback has failed.
     """
     if seen.node.boot_id != change.boot_id and change.stage is not Stage.REBOOTING:
         return End()  # The boot undid whatever was done, so start from what is there now.

@@ -19,14 +19,15 @@ from migwright.view.observed import Observed
 
 _PAUSED_STAGES = (Stage.PAUSING, Stage.APPLYING, Stage.REBOOTING, Stage.ROLLING_BACK)
 # A node that has just been drained looks unneeded to an autoscaler.
-_KEEP_NODE = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", labels.DO_NOT_DISRUPT)
+_NO_SCALE_DOWN = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", labels.DO_NOT_DISRUPT)
 
 
 class _Undo(Frozen):
     uncordon: bool = False
     resume: tuple[str, ...] = ()
+    """The deploy labels that we have paused."""
     annotations: dict[str, str | None] = pydantic.Field({})
-    """What they were before."""
+    """The annotations that we have set, each with the value that it had before."""
 
 
 def wanted_patch(seen: Observed) -> Json:
@@ -41,7 +42,7 @@ def wanted_patch(seen: Observed) -> Json:
     orphaned = seen.source is not None and neighbours.other_manager(seen) is None
     # Without the DRA driver, a client that has a claim would hang in Terminating.
     needed = any(pod.is_client and pod.claims for pod in seen.live_pods.values())
-    spared = [labels.DEPLOY_DRA_DRIVER] * needed
+    spared = [labels.DEPLOY_DRA_DRIVER] if needed else []
     patch = marks_patch(seen.node, seen.record.change, resume_all=orphaned, spared=spared)
     return merged(patch, _discovery_patch(seen.node, seen.record.change))
 
@@ -49,22 +50,26 @@ def wanted_patch(seen: Observed) -> Json:
 def marks_patch(
     node: Node, change: Change | None, *, resume_all: bool = False, spared: Collection[str] = ()
 ) -> Json:
+    """Return the patch that puts this change's marks on, or takes them all off if there is none.
+
+    `resume_all` also lifts pauses that we did not set. `spared` has deploy labels not to pause.
+    """
     undo = _undo_record(node)
     pause = change is not None and change.stage in _PAUSED_STAGES
     spec: Json = {}
 
     if node.cordoned_by_others:
         undo = undo.but(uncordon=False)
-    # An upgrade that found the node cordoned counts on that, and will not uncordon it.
-    is_lent = node.cordoned and undo.uncordon and bool(neighbours.upgrade_stage(node))
+    # A driver upgrade that finds the node cordoned relies on that cordon, so it stays till the end.
+    kept_for_upgrade = node.cordoned and undo.uncordon and bool(neighbours.upgrade_stage(node))
     if change and not node.cordoned:
         spec["unschedulable"], undo = True, undo.but(uncordon=True)
-    elif not change and node.cordoned and undo.uncordon and not is_lent:
+    elif not change and node.cordoned and undo.uncordon and not kept_for_upgrade:
         spec["unschedulable"] = None
 
     tainted = bool(pause and change and change.taint)
     if tainted != node.has_taint(labels.RECONFIGURING_TAINT):
-        ours = [{"key": labels.RECONFIGURING_TAINT, "effect": "NoSchedule"}] * tainted
+        ours = [{"key": labels.RECONFIGURING_TAINT, "effect": "NoSchedule"}] if tainted else []
         spec["taints"] = _taints_without(node, labels.RECONFIGURING_TAINT) + ours
 
     if pause:
@@ -81,13 +86,13 @@ def marks_patch(
 
     annotate: dict[str, str | None]
     if change:
-        unset = [key for key in _KEEP_NODE if node.annotations.get(key) != "true"]
+        unset = [key for key in _NO_SCALE_DOWN if node.annotations.get(key) != "true"]
         annotate = dict.fromkeys(unset, "true")
         undo = undo.but(annotations={k: node.annotations.get(k) for k in unset} | undo.annotations)
     else:
         annotate = {k: v for k, v in undo.annotations.items() if node.annotations.get(k) == "true"}
         undo = undo.but(annotations={})
-    text = json.dumps(undo.model_dump(), sort_keys=True) if change or is_lent else None
+    text = json.dumps(undo.model_dump(), sort_keys=True) if change or kept_for_upgrade else None
     if text != node.annotations.get(labels.UNDO):
         annotate[labels.UNDO] = text
     return _patch({"labels": relabel, "annotations": annotate}, spec)
@@ -118,6 +123,11 @@ def verdict_patch(seen: Observed, verdict: Verdict, *, had_layout: bool) -> Json
 
 def cordon_is_ours(node: Node) -> bool:
     return _undo_record(node).uncordon
+
+
+def has_foreign_cordon(node: Node) -> bool:
+    """Whether it will stay cordoned when our change, if it has one, has ended."""
+    return node.cordoned and not cordon_is_ours(node)
 
 
 def merged(first: Json, second: Json) -> Json:

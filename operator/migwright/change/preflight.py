@@ -5,21 +5,16 @@ from datetime import timedelta
 from migwright.api.conditions import Phase, Reason
 from migwright.change.assignment import Assignment
 from migwright.change.steps import Hold
-from migwright.devices import blockers, neighbours
+from migwright.devices import blockers
 from migwright.text import some_of
-from migwright.view.objects import Pod, Role
+from migwright.view.objects import Pod
 from migwright.view.observed import Observed
 
 # Budgets wake us when they change, but an admission webhook that refuses an eviction does not.
 RECHECK_REFUSALS = timedelta(seconds=15)
 
 
-def hindrance(seen: Observed) -> str:
-    """Why no change may begin on this node now, whatever it is."""
-    return busy.message if (busy := neighbours.busy_once_cordoned(seen.node)) else pause(seen)
-
-
-def pause(seen: Observed) -> str:
+def pause_message(seen: Observed) -> str:
     """Says who has paused this node and how to go on, or nothing if it is not paused."""
     if seen.paused:
         return f"it is paused. To go on, run `kubectl mig resume {seen.node.name}`."
@@ -60,8 +55,7 @@ def obstacle(seen: Observed, assignment: Assignment) -> Hold | None:
     if victims and policy.evict == "Never":
         message = f"disruption.evict is Never, so it waits for {victims} to end."
         return Hold(seen.verdict(Phase.WAITING, Reason.WAITING_FOR_PODS, message))
-    ungated = [pod for pod in seen.live_pods.values() if pod.role is Role.UNGATED_CLIENT]
-    if names := some_of(pod.name for pod in ungated if pod.tolerates_pause):
+    if names := some_of(pod.name for pod in seen.ungated_clients if pod.tolerates_pause):
         return stall(
             Reason.CLIENTS_NOT_PAUSED,
             f"GPU client {names} tolerates every taint, so it cannot be paused. Narrow its "
@@ -74,5 +68,4 @@ def untried_evictions(seen: Observed, assignment: Assignment) -> tuple[Pod, ...]
     """The pods that the plan would evict, and for which no dry run has been made yet."""
     if assignment.disruption.evict == "Wait" or obstacle(seen, assignment):
         return ()
-    victims = assignment.plan.victims
-    return tuple(seen.live_pods[each.uid] for each in victims if each.uid not in seen.refusals)
+    return seen.yet_to_evict(seen.live_pods[each.uid] for each in assignment.plan.victims)

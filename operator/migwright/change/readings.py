@@ -1,4 +1,8 @@
-"""Asks the agent for a reading of the GPUs that is newer than all that could outdate it."""
+"""Asks the agent to read the GPUs again, so that no decision rests on a report that is outdated.
+
+A request has a basis: a hash of the layout, the pods and whatever else a report depends on. The
+agent echoes the request's token in its report. When the basis changes, we ask again.
+"""
 
 from datetime import timedelta
 
@@ -16,16 +20,17 @@ _STILL_FRESH = timedelta(seconds=10)
 
 
 def await_reading(seen: Observed, report: Report, until_then: Verdict) -> Store | Hold | None:
-    """Ask for a reading, unless there is one from after all that could have outdated it."""
+    """Ask for a reading or wait for it, showing `until_then`. Return None once it is there."""
     record, change = seen.record, seen.record.change
-    # A victim that has left outdates nothing: until the next report, it only seems to hold on.
-    claimants = {victim.uid: True for victim in (change.victims if change else ())}
-    claimants |= {pod.uid: pod.admitted for pod in seen.live_pods.values() if pod.requests}
+    # A victim stays in the basis after it has left. A report that still lists it errs on the safe
+    # side, so its leaving needs no new reading.
+    gpu_pods = {victim.uid: True for victim in (change.victims if change else ())}
+    gpu_pods |= {pod.uid: pod.admitted for pod in seen.live_pods.values() if pod.requests}
     orders = change.orders if change else 0
     # Devices that seem not to exist may only be newer than the agent's last look at the GPUs.
     dead = sorted(providers.of(seen).dead_devices(seen, report))
     basis = models.digest(
-        seen.digest, record.retried, orders, claimants, seen.node.allocatable, *dead
+        seen.digest, record.retried, orders, gpu_pods, seen.node.allocatable, *dead
     )
     # Pods that come and go must not keep putting off the deadline of an agent that hangs.
     asked_at = record.reading.asked_at if record.reading and is_awaited(seen) else seen.at
@@ -41,9 +46,9 @@ def await_reading(seen: Observed, report: Report, until_then: Verdict) -> Store 
 
 
 def _await_listing(seen: Observed, report: Report, reading: Reading) -> Hold | None:
-    """A pod that the kubelet omits holds every instance that it could have, and may be evicted.
+    """Wait for a kubelet that has restarted, and lists its pods one by one.
 
-    So wait: a kubelet that has restarted lists its pods one by one.
+    A pod that it omits counts as holding every instance that it could have, and might be evicted.
     """
     deadline = reading.asked_at + to_timedelta(seen.settings.timeouts.reading)
     names = some_of(pod.name for pod in plugin.unlisted(seen, report))
@@ -65,7 +70,7 @@ def is_awaited(seen: Observed) -> bool:
     return reading is not None and seen.report is not None and seen.report.token != reading.token
 
 
-def meanwhile(seen: Observed) -> Verdict:
+def verdict_while_reading(seen: Observed) -> Verdict:
     """While a reading is on its way, keep saying what is wrong rather than flicker."""
     if seen.shown and seen.shown.phase in (Phase.WAITING, Phase.STALLED):
         return seen.shown

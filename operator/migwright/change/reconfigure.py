@@ -19,20 +19,21 @@ MAX_REFUSALS = 3
 
 def pausing(work: ActiveChange) -> Step:
     seen = work.seen
-    if work.must_yield:
+    if work.should_be_dropped:
         return End()
     if clients := [pod for pod in seen.live_pods.values() if pod.is_client]:
         if work.overdue:
             names = some_of(pod.name for pod in clients)
-            message = f"GPU client {names} did not stop. Find out why. {work.retry_advice}"
+            message = f"GPU client {names} did not stop. Find out why."
             return work.give_up(Reason.CLIENTS_NOT_PAUSED, message)
-        ungated = [p for p in clients if p.role is Role.UNGATED_CLIENT and not p.terminating]
+        ungated = [pod for pod in seen.ungated_clients if not pod.terminating]
         if ungated and not work.change.taint:
             return work.update(taint=True)
-        if any(pod.claims for pod in clients):  # Those need the DRA driver to end.
+        # A client with a ResourceClaim cannot terminate without the DRA driver, which goes last.
+        if any(pod.claims for pod in clients):
             ungated = [pod for pod in ungated if pod.provides is None]
-        if untried := [pod for pod in ungated if pod.uid not in seen.refusals]:
-            return Evict(tuple(untried))
+        if untried := seen.yet_to_evict(ungated):
+            return Evict(untried)
         return _changing(work)
     if left := work.remaining_victims:
         return late_arrivals.evict(work, left)
@@ -58,15 +59,14 @@ def applying(work: ActiveChange) -> Step:
         # Withdrawing is safe: our write and the agent's "started" cannot both succeed.
         if work.overdue and not change.rebooted:
             return _agent_absent(work)
-        return _without_ended_pods(work) or _await_result(work)
+        return _drop_ended_pods_from_order(work) or _await_result(work)
     match progress.outcome:
         case Outcome.STARTED:  # An agent that has crashed runs the order again from the start.
-            return _without_ended_pods(work) or _await_result(work)
+            return _drop_ended_pods_from_order(work) or _await_result(work)
         case Outcome.DONE:
             return _verify(work, progress)
         case Outcome.STILL_OFFERED:
-            message = f"{progress.message} {work.retry_advice}"
-            return work.give_up(Reason.CLIENTS_NOT_PAUSED, message)
+            return work.give_up(Reason.CLIENTS_NOT_PAUSED, progress.message)
         case Outcome.REFUSED:
             return _refused(work, progress.message)
         case Outcome.MODE_PENDING if not change.rebooted:
@@ -82,7 +82,7 @@ def rebooting(work: ActiveChange) -> Step:
     if seen.node.boot_id == change.boot_id:
         if (progress := _progress(work)) and progress.outcome is Outcome.FAILED:
             return _roll_back(work, Reason.RECONFIGURE_FAILED, progress.message)
-        if progress is None and (step := _without_ended_pods(work)):
+        if progress is None and (step := _drop_ended_pods_from_order(work)):
             return step
     elif isinstance(reports.current_report(seen), Report):
         return work.advance(Stage.PAUSING, boot_id=seen.node.boot_id, rebooted=True)
@@ -99,7 +99,7 @@ def rolling_back(work: ActiveChange) -> Step:
     progress, failure = _progress(work), work.change.failure
     assert failure is not None
     if progress is None or progress.outcome is Outcome.STARTED:
-        return _without_ended_pods(work) or _await_result(work)
+        return _drop_ended_pods_from_order(work) or _await_result(work)
     if progress.outcome is Outcome.DONE:
         return _verify(work, progress)
     both = failure.but(message=f"{failure.message} Rolling back failed too: {progress.message}")
@@ -123,12 +123,13 @@ def stranded(work: ActiveChange) -> Step:
             )
     assert work.change.failure is not None
     message = f"{work.change.failure.message} It stays cordoned. Repair its GPUs."
-    step = work.stall_in_place(Reason.ROLLBACK_FAILED, f"{message} {work.retry_advice}")
+    step = work.stall_in_place(Reason.ROLLBACK_FAILED, f"{message} {work.seen.retry_advice}")
     return Hold(step.verdict, opening) if isinstance(step, Hold) else step
 
 
 def _verify(work: ActiveChange, progress: Progress) -> Store:
-    # The validator runs CUDA on any device, someone's or not, so it reruns only when it must.
+    # GPU Operator's validator runs CUDA on any device, even one that a pod holds. So it is
+    # restarted only if a mode has switched or it is failing.
     change = work.change
     switched = any(
         a.mig_enabled != b.mig_enabled for a, b in zip(change.before, change.after, strict=False)
@@ -158,11 +159,10 @@ def _await_result(work: ActiveChange) -> Step:
 
 
 def _agent_absent(work: ActiveChange) -> End:
-    message = f"its agent took no order. Check the agent's pod. {work.retry_advice}"
-    return work.give_up(Reason.AGENT_LOST, message)
+    return work.give_up(Reason.AGENT_LOST, "its agent took no order. Check the agent's pod.")
 
 
-def _without_ended_pods(work: ActiveChange) -> Store | None:
+def _drop_ended_pods_from_order(work: ActiveChange) -> Store | None:
     """The agent puts an order off until the kubelet lists its pods, so those must still run."""
     order, running = work.change.order, {pod.name for pod in plugin.running(work.seen)}
     if order is None or running.issuperset(order.running_pods):
@@ -172,17 +172,18 @@ def _without_ended_pods(work: ActiveChange) -> Store | None:
 
 
 def _progress(work: ActiveChange) -> Progress | None:
+    """What the agent says of the present order, or None if it has not taken that yet."""
     report, order = work.seen.report, work.change.order
-    return (
-        report.order if report and order and report.order and report.order.id == order.id else None
-    )
+    progress = report.order if report else None
+    return progress if progress and order and progress.id == order.id else None
 
 
 def _refused(work: ActiveChange, message: str) -> Store | End:
+    """An instance that must go is in use after all. Resume the clients, and drain again."""
     refusals = work.change.refusals + 1
     if refusals < MAX_REFUSALS:
         return work.advance(Stage.EVICTING, refusals=refusals)
-    return work.give_up(Reason.GPU_IN_USE, f"{message} Stop what uses it. {work.retry_advice}")
+    return work.give_up(Reason.GPU_IN_USE, f"{message} Stop what uses it.")
 
 
 def _roll_back(work: ActiveChange, reason: Reason, message: str) -> Store:

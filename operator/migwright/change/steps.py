@@ -1,4 +1,4 @@
-"""What one pass over a node can come to."""
+"""The steps that the arbiter and the state machine can ask the controller to take."""
 
 import dataclasses
 from datetime import datetime
@@ -10,7 +10,7 @@ from migwright.view.objects import Pod
 
 @dataclasses.dataclass(frozen=True)
 class Store:
-    """Write the record, and only then do what it implies."""
+    """Write the node's record. The next pass does what the record implies, such as a cordon."""
 
     record: MigNodeSpec
 

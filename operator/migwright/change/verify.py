@@ -11,8 +11,8 @@ from migwright.view import reports
 def verifying(work: ActiveChange) -> Step:
     seen, change = work.seen, work.change
     stale = [pod for pod in seen.live_pods.values() if pod.uid in change.validators]
-    if untried := [pod for pod in stale if not pod.terminating and pod.uid not in seen.refusals]:
-        return Evict(tuple(untried))
+    if untried := seen.yet_to_evict(stale):
+        return Evict(untried)
     targets = change.before if change.failure else change.after
     waiting = work.wait(f"waiting for the {providers.of(seen).name} to offer its devices.")
     report = reports.current_report(seen)
@@ -24,7 +24,7 @@ def verifying(work: ActiveChange) -> Step:
     if gap and not work.overdue:
         return waiting
     if any(each.changes for each in work.plan(report, targets).gpus):
-        message = f"something else changed its GPUs. Find out what. {work.retry_advice}"
+        message = "something else changed its GPUs. Find out what."
         return work.give_up(Reason.RECONFIGURE_FAILED, message)
     return _finish(work, gap)
 
@@ -33,10 +33,10 @@ def _finish(work: ActiveChange, gap: str) -> End:
     change = work.change
     if change.failure and change.failure.reason == Reason.REBOOT_REQUIRED:
         stuck = StuckMode(boot_id=change.boot_id, message=change.failure.message)
-        return End(stuck_mode=stuck)  # The next plan is at level Node.
+        return End(stuck_mode=stuck)  # The next plan will call for a reboot.
     if change.failure:
         message = f"{change.failure.message} It has its former layout. Remove the cause."
-        return work.give_up(change.failure.reason, f"{message} {work.retry_advice}")
+        return work.give_up(change.failure.reason, message)
     return End(
         applied=True,
         note=f"{change.note} {work.no_room_note}".strip(),

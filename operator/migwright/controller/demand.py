@@ -11,27 +11,31 @@ from migwright.controller import events
 from migwright.kube.cache import Cache
 from migwright.kube.client import MIG_NODES, Api
 from migwright.planning.pool.demand import Decision
-from migwright.policies.demand import orders, policy, refusals
+from migwright.policies.demand import cut_records, policy, refusals
 from migwright.policies.demand.index import DemandIndex
 
 # The replicas of one workload come within this time, and should share one cut.
 BURST = timedelta(milliseconds=200)
-_REST = 9  # Times as long as a decision took, since the nodes' changes are slower while it is made.
+# Changes are slower while a decision is being made. So rest this many times as long as one took.
+_REST = 9
 
 
 @dataclasses.dataclass
 class _Memory:
-    """Of one pod. Losing it costs only time: what must outlast a restart is in the MigNodes."""
+    """What we know of one waiting pod. Losing it costs only time, so it is not stored."""
 
     outcome: str
+    """The node that has its devices free, or the reason why nothing is cut for it."""
     since: datetime
     declined: frozenset[str] = frozenset()
+    """The nodes that had its devices free for a whole cool-down, and did not get it."""
     told: bool = False
+    """It has had its Event."""
 
 
 @dataclasses.dataclass
 class DemandReconciler:
-    """Decides as soon as there is news. Only after a cut has been ordered does news gather."""
+    """Decides as soon as something changes. After a cut, the next waits for more pods to gather."""
 
     api: Api
     cache: Cache
@@ -95,7 +99,7 @@ class DemandReconciler:
         cuts = decision.cuts[: self.arbiter.free_places(policy.BUDGET, limit, now)]
         if cuts and now < self._gathers_until:
             cuts, self._due = (), self._gathers_until
-        records = orders.records(view, self.index, decision, cuts, now)
+        records = cut_records.changed_by(view, self.index, decision, cuts, now)
         # All are drawn up before the first write, so each carries the version it was decided on.
         writes = [(name, r.to_json(), str(mirror.versions[name])) for name, r in records.items()]
         self._version = -1 if writes else self._version  # A write that fails is tried again soon.

@@ -14,7 +14,7 @@ from migwright.kube.client import Api, ApiError
 from migwright.view.cluster import ClusterView
 from migwright.view.observed import Observed
 
-_WORTH_ANOTHER_PASS = (0, 409, 429)
+_WORTH_ANOTHER_PASS = (0, 409, 429)  # No answer, a conflict, or too many requests.
 
 log = structlog.get_logger(__name__)
 

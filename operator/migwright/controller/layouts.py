@@ -41,7 +41,7 @@ class LayoutReconciler:
                 outranked.append(node.name)
         old = layout.status
         if verdicts and not any(verdicts.values()) and old.observed_generation != layout.generation:
-            return  # The generation that lags already says that it is in progress.
+            return  # No node has a verdict yet, and the lagging observedGeneration says so.
         status = layout_status(
             layout.named,
             verdicts,
@@ -61,7 +61,7 @@ class LayoutReconciler:
             await self.api.put_field(MIG_LAYOUTS, name, "/status", status.to_json(), version=None)
         )
 
-        # Its nodes announce the rest.
+        # The layout gets an Event only when it stalls. Its nodes get those of all else.
         ready, was = status.conditions[0], {(each.type, each.reason) for each in old.conditions}
         if status.conditions[-1].type == "Stalled" and ("Stalled", ready.reason) not in was:
             verdict = Verdict(Phase.STALLED, ready.reason, ready.message)

@@ -24,7 +24,7 @@ from migwright.webhooks.server import WebhookServer
 from migwright.webhooks.service import Webhooks
 
 WORKERS = 16
-LAYOUT_REST_SECONDS_A_NODE = 0.001
+LAYOUT_REST_SECONDS_PER_NODE = 0.001
 
 log = structlog.get_logger(__name__)
 now = functools.partial(datetime.now, UTC)
@@ -73,7 +73,7 @@ class Controller(Process):
         await elector.lead(self._lead)
 
     async def _lead(self) -> None:
-        # The budget is counted from these, so they must show the last leader's last claim.
+        # The budget is counted from the MigNodes, so they must show the last leader's last change.
         mark = {"metadata": {"annotations": {labels.LEADER: self._identity}}}
         await self.feed.catch_up(self._cache.mig_nodes, mark)
         self._metrics.leading = True
@@ -93,6 +93,7 @@ class Controller(Process):
         return (False, task.name) if node and node.record.change else (True, "")
 
     def _rest(self, task: Task) -> float:
-        """A layout's status sums up the fleet, so the larger that is, the less often."""
-        is_layout = task.kind is client.MIG_LAYOUTS
-        return is_layout * LAYOUT_REST_SECONDS_A_NODE * len(self._view.mig_nodes)
+        """A layout's status sums up the fleet, so it is written less often in a large one."""
+        if task.kind is not client.MIG_LAYOUTS:
+            return 0
+        return LAYOUT_REST_SECONDS_PER_NODE * len(self._view.mig_nodes)

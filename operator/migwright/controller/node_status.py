@@ -43,7 +43,8 @@ class StatusWriter:
                 instances=old.instances if seen.record.change else _instances(seen),
             )
 
-        # While it is reconciling, a generation that lags tells a reader nothing different.
+        # Each write of the record raises the generation. While the node is reconciling, that alone
+        # is not worth a write: a lagging observedGeneration also tells a reader to wait.
         if old == summary(old.observed_generation if verdict.reconciling else mig_node.generation):
             return
         status = summary(mig_node.generation).model_dump(mode="json", by_alias=True)
@@ -52,7 +53,8 @@ class StatusWriter:
         )
         self.metrics.shown(name, verdict.phase, now)
         origin = seen.record.change and seen.record.change.origin
-        is_announced = origin and origin.profiles and verdict.reason in UNEVENTFUL  # As a cut.
+        # A cut has had an Event of its own when it began.
+        is_announced = origin and origin.profiles and verdict.reason in UNEVENTFUL
         if _is_news(old.verdict, verdict) and not is_announced:
             await events.announce(self.api, "MigNode", name, mig_node.uid, verdict, now)
 

@@ -53,8 +53,10 @@ class NodeReconciler:
         try:
             await self._refresh_during_a_change(name)
             node, mig_node = self._view.nodes.get(name), self._view.mig_nodes.get(name)
-            if node is None or not self._view.has_gpus(node) or self._view.is_set_aside(name):
+            if node is None:
                 return None  # The garbage collector takes the MigNode of a deleted node.
+            if not self._view.has_gpus(node) or self._view.has_unreadable_mig_node(name):
+                return None
             if mig_node is None:
                 await self._create(node)
                 return AT_ONCE
@@ -102,7 +104,7 @@ class NodeReconciler:
             case Store(record):
                 await self._store(seen, origin.noted(self._view, seen, record))
             case End():
-                await self._store(seen, memory.after(seen, step), step)
+                await self._store(seen, memory.after_change(seen, step), step)
             case Evict(pods):
                 refusals = await self._evict(pods, seen)
                 self._refusals[seen.node.name] = {**seen.refusals, **refusals}

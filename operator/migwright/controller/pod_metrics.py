@@ -1,4 +1,7 @@
-"""What pods have had and how long they waited. Following their events misses no short pod."""
+"""Which devices pods have had and how long they waited, counted as the pods change.
+
+Counting at each scrape instead would miss the pods that come and go in between.
+"""
 
 import dataclasses
 from collections import Counter
@@ -18,6 +21,8 @@ _FORGET_AFTER = timedelta(hours=1)
 
 @dataclasses.dataclass(frozen=True)
 class _Meter:
+    """The device-seconds up to `since`, and the devices that have been held from then on."""
+
     since: datetime
     devices: int = 0
     seconds: float = 0

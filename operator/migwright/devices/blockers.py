@@ -13,8 +13,9 @@ from migwright.view.observed import Observed
 
 GONE = "it is not in the API, yet still has the device; that ends by itself if it was just deleted"
 CLAIMED = "it has the device but no pod here; that ends by itself if its pod was just deleted"
-PASSING = (GONE, CLAIMED)
-"""What is left of a pod for a moment after it has gone."""
+TRANSIENT = (GONE, CLAIMED)
+"""The blockers that a pod leaves behind for a moment after it has gone."""
+UNREADABLE = "it cannot be read, so run `kubectl mig doctor` and correct or delete it"
 
 
 def as_holder(pod: Pod, policy: Disruption, seen: Observed) -> Holder:
@@ -58,11 +59,11 @@ def _blocker(pod: Pod, policy: Disruption, seen: Observed) -> str:
     if pod.terminating:
         return ""
     if pod.unreadable:
-        return "it cannot be read, so run `kubectl mig doctor` and correct or delete it"
+        return UNREADABLE
     if pod.survives_drain:
         kind = {"DaemonSet": "a DaemonSet pod", "Node": "a static pod"}.get(pod.owner or "")
         return f"{kind or 'a pod of migwright'} is never evicted, so take it off the node"
-    if policy.evict in ("Wait", "Never"):
+    if not policy.allows_evictions:
         return ""
     if pod.protected_until and seen.at < pod.protected_until:
         return f"it has the annotation {labels.DO_NOT_DISRUPT}, so let it end or remove that"

@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterator, Mapping
 from migwright.api import labels
 from migwright.api.mignode import PublishedDevice
 from migwright.api.orders import Report
-from migwright.devices.blockers import CLAIMED
-from migwright.devices.provider import Slot, Stock, slots_by_uuid
+from migwright.devices.blockers import CLAIMED, UNREADABLE
+from migwright.devices.provider import DeviceCount, Slot, slots_by_uuid
 from migwright.hardware.strategy import Strategy, offers
 from migwright.hardware.usage import Holder, non_pod_holder
 from migwright.text import some_of
@@ -21,7 +21,6 @@ from migwright.view.observed import Observed
 
 _GPU_OF_NAME = re.compile(r"gpu-(\d+)(-mig-.*)?")
 _DRIVER_DOWN = "the DRA driver is down, so it is unknown which device it has. Start the driver"
-_UNREADABLE = "it cannot be read, so run `kubectl mig doctor` and correct or delete it"
 
 
 class Dra:
@@ -37,7 +36,7 @@ class Dra:
         is_down = not (seen.slices or seen.record.published)
         for claim, slots in _held(seen, report):
             if claim.unreadable or is_down:
-                cause = _UNREADABLE if claim.unreadable else _DRIVER_DOWN
+                cause = UNREADABLE if claim.unreadable else _DRIVER_DOWN
                 users = [non_pod_holder(f"claim {claim.name}", cause)]
             elif live := [seen.live_pods[uid] for uid in claim.pod_uids if uid in pods]:
                 # Clients are paused before anything is destroyed.
@@ -49,17 +48,17 @@ class Dra:
     def offered(self, seen: Observed, report: Report) -> list[tuple[str, str]]:
         return [(device.kind, device.uuid) for device in _usable(seen)]
 
-    def stock(self, seen: Observed) -> dict[str, Stock]:
+    def device_counts(self, seen: Observed) -> dict[str, DeviceCount]:
         taken = {name for claim in seen.claims for name in claim.devices}
         used = Counter(device.kind for device in _usable(seen) if device.name in taken)
         totals = Counter(device.kind for device in _usable(seen))
-        return {kind: Stock(total, used[kind]) for kind, total in totals.items()}
+        return {kind: DeviceCount(total, used[kind]) for kind, total in totals.items()}
 
     def dead_devices(self, seen: Observed, report: Report) -> set[str]:
         present = slots_by_uuid(report)
         return {device.kind for device in devices(seen) if device.uuid not in present}
 
-    def misnaming(self, seen: Observed, report: Report, strategy: Strategy) -> str:
+    def renamed_devices(self, seen: Observed, report: Report, strategy: Strategy) -> str:
         return ""
 
     def shortfall(

@@ -25,13 +25,17 @@ def other_manager(seen: Observed, planned: Layout | None = None) -> Verdict | No
 
 
 def busy(node: Node) -> Verdict | None:
+    """A verdict if another tool is upgrading, rebooting or removing the node."""
     for activity in _activities(node):
         return Verdict(Phase.WAITING, Reason.NODE_BUSY, f"Node {node.name}: {activity}.")
     return None
 
 
 def busy_once_cordoned(node: Node) -> Verdict | None:
-    """GPU Operator upgrades a queued node at once, outside its own budget, if it is cordoned."""
+    """Like `busy`, but also for a driver upgrade that is only queued.
+
+    GPU Operator upgrades a queued node at once, outside its own budget, if it is cordoned.
+    """
     queued = node.labels.get(labels.UPGRADE_STATE) == _UPGRADE_QUEUED
     if queued and node.labels.get(labels.UPGRADE_SKIP) != "true":
         message = (
@@ -69,7 +73,7 @@ def _owners(seen: Observed, layout: Layout) -> Iterator[str]:
     for pod in seen.live_pods.values():
         if pod.role is Role.MIG_MANAGER:
             yield f"NVIDIA's mig-manager runs on it (pod {pod.name})"
-    if layout.mode_only:  # The rest own only the instances.
+    if layout.mode_only:  # The other tools manage only instances, which `modeOnly` leaves alone.
         return
     if "mig" in hami_modes(node):
         yield "HAMi manages MIG on it"

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from migwright.api import labels
 from migwright.api.orders import Report
 from migwright.devices.blockers import GONE
-from migwright.devices.provider import Slot, Stock, slots_by_uuid
+from migwright.devices.provider import DeviceCount, Slot, slots_by_uuid
 from migwright.hardware.strategy import Strategy, offers, plain_device, plain_resource
 from migwright.hardware.usage import Holder, non_pod_holder
 from migwright.text import some_of
@@ -37,9 +37,11 @@ class DevicePlugin:
     def offered(self, seen: Observed, report: Report) -> list[tuple[str, str]]:
         return [(each.resource, device) for each in report.offered for device in each.ids]
 
-    def stock(self, seen: Observed) -> dict[str, Stock]:
+    def device_counts(self, seen: Observed) -> dict[str, DeviceCount]:
         used = capacity.requested(seen.pods)
-        return {r: Stock(n, used[plain_resource(r)]) for r, n in seen.node.allocatable.items()}
+        return {
+            r: DeviceCount(n, used[plain_resource(r)]) for r, n in seen.node.allocatable.items()
+        }
 
     def dead_devices(self, seen: Observed, report: Report) -> set[str]:
         # A GPU in MIG mode is no device to use, except under strategy none, which offers it anyway.
@@ -49,10 +51,12 @@ class DevicePlugin:
             if strategy
             else slots_by_uuid(report)
         )
-        return {resource for uuid, resource in _names(report).items() if uuid not in present}
+        return {
+            resource for uuid, resource in _resource_by_uuid(report).items() if uuid not in present
+        }
 
-    def misnaming(self, seen: Observed, report: Report, strategy: Strategy) -> str:
-        names = _names(report)
+    def renamed_devices(self, seen: Observed, report: Report, strategy: Strategy) -> str:
+        names = _resource_by_uuid(report)
         return some_of(
             f"{offer.resource} as {names[offer.uuid]}"
             for gpu in report.gpus
@@ -63,8 +67,11 @@ class DevicePlugin:
     def shortfall(
         self, seen: Observed, report: Report, strategy: Strategy, gpus: Collection[str]
     ) -> str:
-        """Go by UUID: up to 0.19, the plugin drops a profile's suffix, and it rounds by itself."""
-        offered = _names(report)
+        """Compare UUIDs and not resource names.
+
+        Up to 0.19 the plugin drops a profile's suffix, and it rounds memory sizes in its own way.
+        """
+        offered = _resource_by_uuid(report)
         present = {o.uuid: (o.resource, g.uuid) for g in report.gpus for o in offers(g, strategy)}
         if missing := [
             resource
@@ -95,8 +102,7 @@ def running(seen: Observed) -> list[Pod]:
     return [pod for pod in pods if pod.kubelet_lists and pod.admitted and not pod.terminating]
 
 
-def _names(report: Report) -> dict[str, str]:
-    """The resource name under which the kubelet offers each UUID."""
+def _resource_by_uuid(report: Report) -> dict[str, str]:
     return {
         _HAMI_SLOT.sub("", plain_device(device)): plain_resource(each.resource)
         for each in report.offered
@@ -121,13 +127,13 @@ def _allocated(
                 attributed.add(device_id)  # One replica of a shared device does not fill it.
                 holder = holders[pod.uid] if pod else non_pod_holder(f"pod {allocation.pod}", GONE)
                 yield slot, holder
-                if allocation.by_index:  # After any change, its index may be another's instance.
+                if allocation.by_index:  # A change renumbers instances, so it holds the GPU.
                     yield (slot[0], None), holder
 
     # The listing omits init containers, and pods that the kubelet has not admitted yet.
     for pod in (pod for pod in seen.live_pods.values() if not pod.shared_gpus):
         short = {plain_resource(r) for r, n in pod.requests.items() if listed[pod.name, r] < n}
-        names = _names(report) if short else {}
+        names = _resource_by_uuid(report) if short else {}
         for gpu in report.gpus if short else ():
             for offer in offers(gpu, strategy):
                 is_asked_for = offer.resource in short or names.get(offer.uuid) in short

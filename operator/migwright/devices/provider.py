@@ -21,7 +21,7 @@ def slots_by_uuid(report: Report) -> dict[str, Slot]:
     return slots
 
 
-class Stock(NamedTuple):
+class DeviceCount(NamedTuple):
     total: int
     used: int
 
@@ -31,9 +31,9 @@ class Provider(Protocol):
     gate: str
     """The node label by which GPU Operator deploys it."""
     provides: Provides
-    """How its own pods are known."""
+    """What `Pod.provides` is for its own pods."""
     strategy: Strategy | None
-    """Set if it has no choice of strategies."""
+    """Its MIG strategy if it has only one. None if the user configures it."""
     serves_waiting_pods: bool
     """Whether pods ask for its devices by resource name, so that instances can be cut for them."""
 
@@ -45,14 +45,14 @@ class Provider(Protocol):
     def offered(self, seen: Observed, report: Report) -> Iterable[tuple[str, str]]:
         """The resource name and the id of each device that pods can get."""
 
-    def stock(self, seen: Observed) -> Mapping[str, Stock]:
+    def device_counts(self, seen: Observed) -> Mapping[str, DeviceCount]:
         """By resource name, what the scheduler believes that the node has."""
 
     def dead_devices(self, seen: Observed, report: Report) -> Collection[str]:
         """The resource names under which it offers devices that do not exist."""
 
-    def misnaming(self, seen: Observed, report: Report, strategy: Strategy) -> str:
-        """Says so if it offers a device under another name than its profile's."""
+    def renamed_devices(self, seen: Observed, report: Report, strategy: Strategy) -> str:
+        """Lists the devices that it offers under another name than their profile's, if any."""
 
     def shortfall(
         self, seen: Observed, report: Report, strategy: Strategy, gpus: Collection[str]
@@ -60,4 +60,4 @@ class Provider(Protocol):
         """How what is on offer differs from what these GPUs have, or nothing if they agree."""
 
     def other_manager(self, seen: Observed) -> str:
-        """Says so if it creates instances by itself, which rules migwright out."""
+        """A message if it creates instances by itself, which rules migwright out. Else empty."""

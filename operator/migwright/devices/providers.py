@@ -30,6 +30,6 @@ def pods(seen: Observed) -> list[Pod]:
 def shortfall(
     seen: Observed, report: Report, strategy: Strategy, targets: Sequence[GpuState]
 ) -> str:
-    """What is amiss with the devices on offer. Another tool answers for its own instances."""
+    """What is amiss with the devices on offer. Those of a `modeOnly` GPU are another tool's."""
     ours = [each.uuid for each in targets if not each.mode_only]
     return "" if targets and not ours else of(seen).shortfall(seen, report, strategy, ours)

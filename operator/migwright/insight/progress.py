@@ -59,7 +59,7 @@ def of_node(view: ClusterView, name: str) -> Row:
     """The node's status, unless that is a final result from before the last edit or retry."""
     source, mig_node = view.source(name), view.mig_nodes.get(name)
     layout = source.ref.name if source else ""
-    if view.is_set_aside(name) and (verdict := view.verdict(name)):
+    if view.has_unreadable_mig_node(name) and (verdict := view.verdict(name)):
         return Row(name, layout, verdict)
     if mig_node is None or (verdict := mig_node.summary.verdict) is None:
         return Row(name, layout, _NOT_YET_SEEN)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from migwright.api.conditions import Verdict
 from migwright.devices import holders, isolation, providers
-from migwright.devices.provider import Stock
+from migwright.devices.provider import DeviceCount
 from migwright.documents.models import Json
 from migwright.hardware.inventory import Gpu
 from migwright.hardware.node_file import GpuNode
@@ -76,9 +76,9 @@ def by_resource(maps: Iterable[NodeMap]) -> list[Json]:
     """One row for each resource and kind of isolation, since one name can stand for several."""
     rows: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for seen in (each.seen for each in maps):
-        stock = providers.of(seen).stock(seen)
+        counts = providers.of(seen).device_counts(seen)
         for resource, kind in isolation.by_resource(seen).items():
-            total, used = stock.get(resource, Stock(0, 0))
+            total, used = counts.get(resource, DeviceCount(0, 0))
             rows[resource, kind].update(nodes=1, total=total, used=used)
     return [
         {"resource": resource, "isolation": kind, **row, "free": max(0, row["total"] - row["used"])}

@@ -139,6 +139,10 @@ class Layout:
     def mode_only(self) -> bool:
         return bool(self.rules) and all(rule.mode_only for rule in self.rules)
 
+    @property
+    def has_on_demand(self) -> bool:
+        return any(rule.on_demand for rule in self.rules)
+
     def with_warning(self, warning: Problem) -> "Layout":
         return dataclasses.replace(self, warnings=(*self.warnings, warning))
 

@@ -11,11 +11,8 @@ REPAIR_PERIOD = timedelta(hours=1)
 
 
 def is_repair(seen: Observed) -> bool:
-    """It had this very layout in this very boot, so something else has changed it."""
-    verified = seen.record.verified
-    return bool(
-        verified and (verified.digest, verified.boot_id) == (seen.digest, seen.node.boot_id)
-    )
+    """A node that differs from a layout which it held in this boot was changed by another tool."""
+    return seen.is_verified
 
 
 def repairs_with_this(seen: Observed) -> tuple[datetime, ...]:
@@ -26,10 +23,9 @@ def repairs_with_this(seen: Observed) -> tuple[datetime, ...]:
 def stall_at_limit(seen: Observed) -> Stall | None:
     if len(_recent_repairs(seen)) < MAX_REPAIRS:
         return None
-    name = seen.node.name
     message = (
-        f"Node {name}: its GPUs were repaired {MAX_REPAIRS} times in an hour, and have changed "
-        f"again. Find what else changes them. Then run `kubectl mig retry {name}`."
+        f"Node {seen.node.name}: its GPUs were repaired {MAX_REPAIRS} times in an hour, and have "
+        f"changed again. Find what else changes them. {seen.retry_advice}"
     )
     return Stall(reason=Reason.DRIFT_LIMIT, message=message, digest=seen.digest)
 

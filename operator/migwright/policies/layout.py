@@ -25,7 +25,7 @@ class LayoutPolicy(NodePolicy):
             return seen.verdict(Phase.STALLED, source.error.reason, source.error.message)
         plan = _plan(seen, source, node)
         if plan.errors:
-            message = f"{source.ref} is invalid: {_list(plan.errors)}"
+            message = f"{source.ref} is invalid: {_describe(plan.errors)}"
             return seen.verdict(Phase.STALLED, Reason.INVALID_LAYOUT, message)
         stall = seen.record.stall
         return Assignment(
@@ -68,11 +68,12 @@ def matching_plan(seen: Observed, source: Source, node: GpuNode) -> Plan | None:
 
 def _plan(seen: Observed, source: Source, node: GpuNode) -> Plan:
     drain = source.policy.disruption.evict == "Node"
-    options = PlanOptions(drain=drain, mode_stuck=seen.record.stuck_mode is not None)
+    options = PlanOptions(drain=drain, mode_stuck=seen.mode_is_stuck)
     return plan_layout(source.layout, node, options)
 
 
 def _still_holds(stall: Stall, seen: Observed, source: Source, plan: Plan) -> bool:
+    """Whether another attempt would only give up in the same way."""
     if stall.reason == Reason.DEVICES_NOT_ADVERTISED:
         return False
     if stall.reason != Reason.DRAIN_TIMEOUT or not stall.victims:
@@ -88,7 +89,7 @@ def _still_holds(stall: Stall, seen: Observed, source: Source, plan: Plan) -> bo
     return not blockers.budgets_allow(seen, victims)
 
 
-def _list(problems: Sequence[Problem]) -> str:
+def _describe(problems: Sequence[Problem]) -> str:
     """Give one problem for each field, as eight equal GPUs have the same one eight times."""
     first = {problem.field: problem for problem in reversed(problems)}
     return " ".join(str(first[field]) for field in sorted(first)[:3])

@@ -18,7 +18,7 @@ class Place(NamedTuple):
 
     budget: str
     rollout: str | None = None
-    """A place in no rollout does not count against the chart value maxChangingNodes."""
+    """None for a cut on demand, which does not count against the chart value maxChangingNodes."""
     expires: datetime | None = None
 
 
@@ -42,7 +42,7 @@ class NodePolicy(abc.ABC):
         return record
 
     def forget(self, seen: Observed, record: MigNodeSpec) -> MigNodeSpec:
-        """Drop what it has remembered and what no longer applies."""
+        """Drop what it has remembered, as far as that no longer applies."""
         return record
 
     def reserved(self, record: MigNodeSpec) -> Place | None:

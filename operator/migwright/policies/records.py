@@ -20,7 +20,7 @@ def verified(seen: Observed, end: End) -> Verified:
 
 
 def reverified(seen: Observed, end: End) -> Verified:
-    """The new placements, under the layout that was verified before."""
+    """The new placements after a restore or a cut, which prove nothing new about the layout."""
     new = verified(seen, end)
     return (seen.record.verified or new).but(boot_id=new.boot_id, gpus=new.gpus, note=new.note)
 

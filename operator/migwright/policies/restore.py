@@ -20,18 +20,19 @@ class RestorePolicy(NodePolicy):
 
     def assign(self, seen: Observed, source: Source, node: GpuNode) -> Assignment | None:
         lost = _lost_states(seen, node.gpus)
+        # If the node matches its layout already, only the GPUs that the boot made whole change.
         if lost and (held := layout.matching_plan(seen, source, node)):
             lost = (*held.targets, *_idle_and_whole_by_boot(seen, lost, node))
         if not lost:
             return None
-        plan = plan_states(lost, node, PlanOptions(mode_stuck=seen.record.stuck_mode is not None))
+        plan = plan_states(lost, node, PlanOptions(mode_stuck=seen.mode_is_stuck))
         if not any(gpu.changes for gpu in plan.gpus):
             return None
-        disruption, stall, verified = (
-            source.policy.disruption,
-            seen.record.stall,
-            seen.record.verified,
-        )
+        disruption = source.policy.disruption
+        # Pods that wait for their devices to come back are no reason to drain the node.
+        if disruption.evict == "Node":
+            disruption = disruption.but(evict="Affected")
+        stall, verified = seen.record.stall, seen.record.verified
         # A layout that has stalled is no reason to leave the node empty, but endless drift is.
         same_boot = verified is not None and verified.boot_id == seen.node.boot_id
         return Assignment(
@@ -40,12 +41,9 @@ class RestorePolicy(NodePolicy):
             source=source,
             node=node,
             plan=plan,
-            # Pods that wait for their devices to come back are no reason to drain the node.
-            disruption=disruption.but(evict="Affected")
-            if disruption.evict == "Node"
-            else disruption,
+            disruption=disruption,
             needs_turn=not is_harmless(plan),
-            ignores_pause=is_harmless(plan),
+            urgent=is_harmless(plan),
             repairs_drift=drift.is_repair(seen),
             stall=stall if stall and same_boot and stall.reason == Reason.DRIFT_LIMIT else None,
         )

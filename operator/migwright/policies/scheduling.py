@@ -37,7 +37,7 @@ def scheduler_of(view: ClusterView) -> Scheduler:
 def _lasting_taints(node: Node) -> tuple[Json, ...]:
     """Its taints once our own cordon is off, and once Kubernetes has caught up with its state."""
     taints = [t for t in node.taints if t["key"] not in (_CORDON, labels.RECONFIGURING_TAINT)]
-    if node.cordoned and not marks.cordon_is_ours(node):
+    if marks.has_foreign_cordon(node):
         taints.append({"key": _CORDON, "effect": "NoSchedule"})
     if not node.ready:
         taints.append({"key": _NOT_READY, "effect": "NoSchedule"})

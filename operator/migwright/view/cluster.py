@@ -36,7 +36,7 @@ class ClusterView:
     def __init__(self, settings: Settings, time: datetime | None = None) -> None:
         self.settings = settings
         self.time = time or datetime.now(UTC)
-        """The time by which schedules are read. Like the objects, it is put in from outside."""
+        """The time at which schedules are read. Whatever fills the view also calls `set_time`."""
         self.nodes = Table[Node]()
         self.mig_nodes = Table[MigNode]()
         self.layouts = Table[MigLayout]()
@@ -48,12 +48,12 @@ class ClusterView:
         self.slices = Table[ResourceSlice]()
         self.claims = Table[Claim]()
         self.namespaces = Table[Mapping[str, str]]()
-        """The labels of each."""
+        """The labels of each namespace."""
         self.volume_claims = Table[VolumeClaim]()
         self.volumes = Table[Volume]()
         self.storage_classes = Table[StorageClass]()
         self.knows_storage = True
-        """A command may be run by someone who may not list those three."""
+        """False if the user who runs a command may not list volumes, their claims or classes."""
         self.unreadable: dict[str, dict[str, str]] = {}
         """By kind and name, the objects that are set aside, and why they could not be read."""
         self.library = Library(labelled=settings.labelled)
@@ -87,7 +87,7 @@ class ClusterView:
         """A layout's selector may also match nodes with no GPU, which get no MigNode."""
         return (
             node.name in self.mig_nodes
-            or self.is_set_aside(node.name)
+            or self.has_unreadable_mig_node(node.name)
             or labels.UNDO in node.annotations
             or node.config_label is not None
             or node.labels.get(labels.MIG_CAPABLE) == "true"
@@ -95,15 +95,14 @@ class ClusterView:
             or any(pod.role is Role.AGENT for pod in self.on(node.name, Pod))
         )
 
-    def is_set_aside(self, name: str) -> bool:
-        """Whether this node's MigNode exists but cannot be read."""
+    def has_unreadable_mig_node(self, name: str) -> bool:
         return name in self.unreadable.get("mignodes", ())
 
     def gpu_nodes(self) -> Iterable[Node]:
         return filter(self.has_gpus, self.nodes.values())
 
     def mig_node_names(self) -> list[str]:
-        """The nodes that can be observed."""
+        """The nodes that have both a Node and a MigNode, which `observe` needs."""
         return sorted(self.mig_nodes.keys() & self.nodes.keys())
 
     def source(self, name: str) -> Source | None:
@@ -115,7 +114,7 @@ class ClusterView:
 
     def verdict(self, name: str) -> Verdict | None:
         """What the node's status says, unless it was written for an earlier source."""
-        if self.is_set_aside(name):
+        if self.has_unreadable_mig_node(name):
             message = f"Node {name}: its MigNode cannot be read. Run `kubectl mig doctor`."
             return Verdict(Phase.UNKNOWN, Reason.UNREADABLE, message)
         mig_node, source = self.mig_nodes.get(name), self.source(name)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
 from migwright.api import labels
-from migwright.api.conditions import CHANGING, UNEVENTFUL, Phase, Reason, Verdict
+from migwright.api.conditions import CHANGING, IN_LINE, UNEVENTFUL, Phase, Reason, Verdict
 from migwright.api.miglayout_status import MigLayoutStatus, PoolStatus
 from migwright.layout.files import NamedLayout
 from migwright.text import some_of
@@ -66,7 +66,7 @@ def _verdict(
     if not unready:
         return Verdict(Phase.READY, Reason.APPLIED, count + note)
     worst = min(unready, key=_urgency)
-    if worst.reason in UNEVENTFUL:  # Said alike through all phases, to spare the writes.
+    if worst.reason in UNEVENTFUL:  # The same words for all phases save status writes.
         names = some_of(name for name, each in nodes.items() if each and each.phase in CHANGING)
         worst = Verdict(Phase.RECONFIGURING, Reason.RECONFIGURING, f"Changing: {names}.")
     return Verdict(worst.phase, worst.reason, f"{count} {worst.message}{note}")
@@ -76,6 +76,8 @@ def _urgency(verdict: Verdict) -> int:
     """Put first the node that someone who asks "why is it not done?" wants to hear of."""
     if verdict.phase is Phase.STALLED:  # The node that failed, before those it halted.
         return 0 if verdict.reason == Reason.ROLLOUT_HALTED else -1
-    if verdict.reason in (Reason.WAITING_FOR_BUDGET, Reason.PLANNING):
+    if verdict.reason in IN_LINE:
         return 3
-    return 4 if verdict.phase is Phase.UNKNOWN else 2 if verdict.reason in UNEVENTFUL else 1
+    if verdict.phase is Phase.UNKNOWN:
+        return 4
+    return 2 if verdict.reason in UNEVENTFUL else 1

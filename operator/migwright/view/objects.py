@@ -70,7 +70,7 @@ class Pod:
     volume_claims: tuple[str, ...] = ()
     waiting: bool = False  # It asks for GPUs, and the scheduler has found no node.
     preempts: bool = True
-    created: datetime = _LONG_AGO  # This and the next only of a pod that asks for GPUs.
+    created: datetime = _LONG_AGO  # This and `workload` are read only if it asks for GPUs.
     workload: str = ""  # The UID of its controller.
     runs_to_completion: bool = False  # Like a Job's pod, it loses its work if it is evicted.
     shared_gpus: tuple[str, ...] = ()  # The UUIDs of those on which HAMi has put it.
@@ -96,6 +96,11 @@ class Pod:
     def survives_drain(self) -> bool:
         return self.role is not Role.WORKLOAD or self.owner in ("DaemonSet", "Node")
 
+    @property
+    def is_replaced(self) -> bool:
+        """A terminating pod's replacement exists already, unless it needs the same name."""
+        return self.terminating and self.owner != "StatefulSet"
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class Node:
@@ -114,7 +119,7 @@ class Node:
     label_managers: tuple[LabelManager, ...] = ()
     annotations: Mapping[str, str] = dataclasses.field(default_factory=dict)
     taints: tuple[Json, ...] = ()
-    allocatable: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Above zero.
+    allocatable: Mapping[str, int] = dataclasses.field(default_factory=dict)  # GPUs, if above zero.
     cpu: float = 0
     memory: float = 0
     resources: Mapping[str, float] = dataclasses.field(default_factory=dict)

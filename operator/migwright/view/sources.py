@@ -17,11 +17,13 @@ from migwright.text import did_you_mean, some_of
 
 @dataclasses.dataclass(frozen=True)
 class Source:
+    """A node's layout and policy, and the MigLayout, ConfigMap or built-in name that gave them."""
+
     ref: SourceRef
     policy: Policy
     layout: Layout = dataclasses.field(default_factory=Layout)
     error: Failure | None = None
-    """Why there is no layout after all."""
+    """Why it cannot be used: the label names nothing, or several selectors match."""
     rivals: tuple[str, ...] = ()
     """The other MigLayouts whose selectors match too."""
 
@@ -48,6 +50,7 @@ class Library:
     broken_config: Layout | None = None
     """Stands in for every name while the ConfigMap cannot be read."""
     labelled: Policy = dataclasses.field(default_factory=Policy)
+    """The policy of the layouts that have none of their own, from the chart's values."""
 
     def selecting(self, node_labels: Mapping[str, str]) -> list[str]:
         """The MigLayouts whose selectors match, whether or not the label outranks them."""
@@ -58,6 +61,7 @@ class Library:
         )
 
     def source(self, node_labels: Mapping[str, str], before: SourceRef | None) -> Source | None:
+        """`before` is what the node's label last resolved to. It never falls through from that."""
         if labels.opt_out(node_labels):
             return None
         if name := node_labels.get(labels.CONFIG):

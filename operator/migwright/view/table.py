@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class Table(dict[str, T]):
-    """By `name` or `namespace/name`. Only what fills the view writes to it."""
+    """The keys are `name` or `namespace/name`. Only the code that fills the view writes here."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -25,7 +25,7 @@ def check(cluster: Cluster) -> Iterator[Fault]:
         elif any(provider.offered(seen, report)) and not providers.pods(seen):
             fix = "Add the plugin's pod labels to the chart value `clients`."
             yield Fault(name, f"its {provider.name} is not one that migwright can pause.", fix)
-        if names := provider.misnaming(seen, report, seen.record.strategy):
+        if names := provider.renamed_devices(seen, report, seen.record.strategy):
             fix = "Have pods ask by the latter name. Device plugin 0.20 keeps a profile's suffix."
             yield Fault(name, f"its {provider.name} offers {names}.", fix)
         if any(each.by_index for each in report.allocations):

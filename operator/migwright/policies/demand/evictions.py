@@ -54,7 +54,7 @@ def limits(view: ClusterView, allowances: Mapping[str, Allowance], now: datetime
 
 def allowance(pool: Pool, policy: Policy, nodes: int) -> Allowance | None:
     room = pool.make_room
-    if not (room.move or room.preempt) or policy.disruption.evict in ("Wait", "Never"):
+    if not (room.move or room.preempt) or not policy.disruption.allows_evictions:
         return None
     return Allowance(
         move=room.move,
@@ -65,11 +65,13 @@ def allowance(pool: Pool, policy: Policy, nodes: int) -> Allowance | None:
     )
 
 
-def hindrance(pool: Pool | None, policy: Policy, left: Allowance | None, now: datetime) -> str:
+def why_none_allowed(
+    pool: Pool | None, policy: Policy, left: Allowance | None, now: datetime
+) -> str:
     """Why a layout evicts nobody at all to make room now, as a sentence, or nothing."""
     if pool is None or not (pool.make_room.move or pool.make_room.preempt):
         return "With pool.makeRoom, the layout could move or preempt the pods in its way."
-    if policy.disruption.evict in ("Wait", "Never"):
+    if not policy.disruption.allows_evictions:
         return f"No room is made, because disruption.evict is {policy.disruption.evict}."
     if opening := windows.next_opening(policy.rollout.windows, now):
         return f"No room is made before the next window opens at {opening:%Y-%m-%d %H:%M} UTC."
@@ -92,7 +94,8 @@ def remembered(seen: Observed, record: MigNodeSpec, end: End) -> MigNodeSpec:
     for each in cut.evictions:
         pod = seen.live_pods.get(each.uid)
         if pod and not pod.terminating:
-            new += [each.but(at=seen.at, refused=True)] * bool(end.failure)
+            if end.failure:
+                new.append(each.but(at=seen.at, refused=True))
         elif change and change.victims:
             new.append(each.but(at=seen.at, in_vain=not end.applied))
     recent = [each for each in record.evictions if seen.at - each.at < HOUR]

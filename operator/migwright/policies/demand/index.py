@@ -25,7 +25,8 @@ from migwright.policies.scheduling import scheduler_of
 from migwright.view.cluster import ClusterView
 from migwright.view.objects import Pod
 
-MAX_CUTS = 3  # For one pod that leaves each of them idle, for a reason that we cannot see.
+# A pod may leave its cut idle for a reason that we cannot see. It gets no more than this many.
+MAX_CUTS = 3
 _WAITS_FOR_PODS = (Refusal.TOO_FRAGMENTED, Refusal.NO_ROOM)
 
 
@@ -52,9 +53,9 @@ class DemandIndex:
         self._surveys: dict[str, Survey | None] = {}
         self._members: dict[str, Member | None] = {}
         self.waiting: dict[str, tuple[Pod, PodDemand]] = {}
-        """The pods that are demand, by UID."""
+        """By UID, the waiting pods that ask for a device which could be cut."""
         self.pools: dict[str, Pool] = {}
-        """Those that are in force, by the name of the layout."""
+        """The pools that are in force, by the name of the layout."""
         self.version = 0
         """Goes up whenever a node or a waiting pod has changed."""
         self._serves_whole = False
@@ -66,8 +67,7 @@ class DemandIndex:
     @property
     def is_enabled(self) -> bool:
         """Whether any layout has `onDemand`."""
-        layouts = self._view.library.layouts.values()
-        return any(rule.on_demand for each in layouts for rule in each.layout.rules)
+        return any(each.layout.has_on_demand for each in self._view.library.layouts.values())
 
     def has_work(self, now: datetime) -> bool:
         """Whether a decision could come to anything."""
@@ -86,17 +86,17 @@ class DemandIndex:
     def catch_up(self, now: datetime, *, for_a_decision: bool) -> Iterator[None]:
         """Read the nodes that have changed, and yield after each.
 
-        After a start or an edit of a layout that is all of them, which takes seconds in a large
-        fleet. A caller with other duties goes through this first, and sees to those in between.
+        After a start or an edit of a layout all have changed, and a large fleet takes seconds. A
+        caller on the event loop runs this first, and lets other tasks run at each yield.
         """
         view, needs_surveys = self._view, for_a_decision and self.is_enabled
         for name in view.mig_node_names():
-            counts = bool(self.pools) and name not in self._members
-            surveys = needs_surveys and name not in self._surveys
-            if (counts or surveys) and name in view.nodes and name in view.mig_nodes:
-                if counts:
+            lacks_member = bool(self.pools) and name not in self._members
+            lacks_survey = needs_surveys and name not in self._surveys
+            if (lacks_member or lacks_survey) and name in view.nodes and name in view.mig_nodes:
+                if lacks_member:
                     self._members[name] = pools.member(view.observe(name, now))
-                if surveys:
+                if lacks_survey:
                     self.survey(name, now)
                 yield
 
@@ -111,11 +111,11 @@ class DemandIndex:
     def prepare(
         self, now: datetime, declined: Mapping[str, frozenset[str]]
     ) -> Callable[[], Decision]:
-        """What this returns reads nothing of the view, so it can run while the view changes."""
+        """Return a function that decides. It reads only copies, so it can run in a thread."""
         waiting = self.demands()
-        tried: defaultdict[str, set[str]] = defaultdict(set)
+        tried: defaultdict[str, set[str]] = defaultdict(set)  # By pod, the nodes cut in vain.
         for each in self.surveys(now).values():
-            for uid in (uid for cut in each.cooled for uid in each.tried(cut, waiting)):
+            for uid in (uid for cut in each.cooled for uid in each.declined_by(cut, waiting)):
                 tried[uid].add(each.capacity.name)
         given_up = {uid for uid, nodes in tried.items() if len(nodes) >= MAX_CUTS}
         demands = [
@@ -127,8 +127,8 @@ class DemandIndex:
         for eviction in self.coming_evictions():
             if pod := evictions.live_pod(self._view, eviction):
                 scheduler.remove(pod)
-                # The replacement speaks for itself, but a StatefulSet's comes only afterwards.
-                if eviction.to and (not pod.terminating or pod.owner == "StatefulSet"):
+                # Keep its place free until its replacement exists, and waits like any other pod.
+                if eviction.to and not pod.is_replaced:
                     moving.append(demand_of(pod))
         terms = Pools(dict(self.pools), self._limits(now), moving)
         nodes = self._capacities(now)
@@ -141,7 +141,7 @@ class DemandIndex:
         return decide
 
     def explain(self, uid: str, now: datetime) -> Explanation | None:
-        """Return nothing for a pod that is not demand."""
+        """Return None for a pod that is not in `waiting`."""
         if uid not in self.waiting:
             return None
         (pod, own), decision, view = self.waiting[uid], self.decide(now, {}), self._view
@@ -229,7 +229,7 @@ class DemandIndex:
         assert source is not None  # Only a node with a layout has GPUs that can be cut.
         name = source.ref.name
         left = self._limits(now).allowances.get(name)
-        return evictions.hindrance(self.pools.get(name), source.policy, left, now) or (
+        return evictions.why_none_allowed(self.pools.get(name), source.policy, left, now) or (
             "They may not be evicted for it, or they would have no place to go."
         )
 

@@ -30,11 +30,12 @@ class DemandPolicy(NodePolicy):
             return None
         if (held := layout.matching_plan(seen, source, node)) is None:
             return None
-        options = PlanOptions(mode_stuck=seen.record.stuck_mode is not None)
+        options = PlanOptions(mode_stuck=seen.mode_is_stuck)
         plan = plan_states((*held.targets, *cut.targets), node, options)
         disruption = source.policy.disruption
         named = [seen.live_pods[each.uid] for each in cut.evictions if each.uid in seen.live_pods]
-        # A pod may be in the way by its CPU or by its other devices, and keep its instance.
+        # A chosen pod may be in the way only by its CPU or its other devices. The plan keeps its
+        # instance then, and does not name it.
         victims = {blockers.as_holder(pod, disruption, seen) for pod in named}
         return Assignment(
             cause=self.cause,
@@ -45,7 +46,7 @@ class DemandPolicy(NodePolicy):
             disruption=disruption,
             needs_turn=False,  # It has had its place since the cut was stored.
             now_or_never=True,
-            may_evict=tuple(each.uid for each in cut.evictions),
+            chosen_victims=tuple(each.uid for each in cut.evictions),
         )
 
     def ended(self, seen: Observed, record: MigNodeSpec, end: End) -> MigNodeSpec:

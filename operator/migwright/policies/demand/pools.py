@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Iterable, Sequence
 
-from migwright.api.conditions import Reason, Verdict
+from migwright.api.conditions import IN_LINE, Verdict
 from migwright.api.miglayout import Pool
 from migwright.api.miglayout_status import PoolStatus
 from migwright.api.mignode import Stage
@@ -21,8 +21,6 @@ from migwright.view import reports
 from migwright.view.objects import Node
 from migwright.view.observed import Observed
 
-_ON_ITS_WAY = (Reason.PLANNING, Reason.WAITING_FOR_BUDGET)
-
 
 @dataclasses.dataclass(frozen=True)
 class Member:
@@ -31,15 +29,15 @@ class Member:
     pool: str
     stock: tuple[Stock, ...]
     """All that its GPUs hold now."""
-    meanings: frozenset[tuple[str, str]]
+    resource_names: frozenset[tuple[str, str]]
     """Each name that a pool could use, with a resource that it stands for on this node."""
     forecast: NodeCapacity | None = None
-    """What to count on while it cannot be cut, so that no other node is cut in its stead."""
+    """What it will hold, while it cannot be cut. Else others would be cut to make up for it."""
 
 
 def in_force(layout: Layout) -> Pool | None:
     """A schedule may replace the rules by some with no `onDemand`, and leave the pool."""
-    return layout.pool if any(rule.on_demand for rule in layout.rules) else None
+    return layout.pool if layout.has_on_demand else None
 
 
 def pool_of(seen: Observed) -> str:
@@ -51,8 +49,7 @@ def pool_of(seen: Observed) -> str:
 
 
 def takes_pods(node: Node) -> bool:
-    cordoned = node.cordoned and not marks.cordon_is_ours(node)
-    return node.ready and not (cordoned or neighbours.busy(node))
+    return node.ready and not (marks.has_foreign_cordon(node) or neighbours.busy(node))
 
 
 def member(seen: Observed) -> Member | None:
@@ -70,14 +67,14 @@ def member(seen: Observed) -> Member | None:
 
 
 def member_of(pool: str, node: GpuNode, forecast: NodeCapacity | None = None) -> Member:
-    meanings = frozenset(
+    resource_names = frozenset(
         (name, resource_name(profile, node.strategy))
         for table in {gpu.profiles for gpu in node.gpus}
         for profile in (WHOLE, *(each.name for each in table))
         for name in pool_names(table, profile)
     )
     stock = supply.stock_of(node, ((gpu, gpu.state) for gpu in node.gpus))
-    return Member(pool, stock, meanings, forecast)
+    return Member(pool, stock, resource_names, forecast)
 
 
 def status(
@@ -90,11 +87,11 @@ def status(
     for size in (size for rule in layout.rules for size in rule.on_demand):
         if not any(may_mean_the_same(size, name) for name in names):
             names.append(size if size == WHOLE else str(parse_profile(size)))
-    meanings = frozenset[tuple[str, str]]().union(*{each.meanings for each in members})
+    resource_names = frozenset[tuple[str, str]]().union(*{each.resource_names for each in members})
     rows = []
     for name in sorted(names, key=lambda name: (name == WHOLE, totals.slices_of(name), name)):
         stock = [own for each in members for own in each.stock if name in own.names]
-        resources = {resource for size, resource in meanings if size == name}
+        resources = {resource for size, resource in resource_names if size == name}
         rows.append(
             PoolStatus(
                 profile=name,
@@ -113,16 +110,17 @@ def lacks_anything(rows: Iterable[PoolStatus]) -> bool:
 
 
 def _forecast(seen: Observed, node: GpuNode) -> NodeCapacity | None:
+    """What a node will hold that is changing, waits for its turn or has lost its agent."""
     record, source = seen.record, seen.source
     assert source is not None  # It is in a pool.
-    change, options = record.change, PlanOptions(mode_stuck=record.stuck_mode is not None)
+    change, options = record.change, PlanOptions(mode_stuck=seen.mode_is_stuck)
     occupants = supply.occupants_of(seen, source.policy.disruption)
     if isinstance(reports.current_report(seen), Verdict) or (change and change.stuck):
         stranded = change is not None and change.stage is Stage.STRANDED
         return None if stranded else supply.capacity_of(node, occupants, {})
     if change and not record.open_cut:
         coming, leaving = change.after, [each.name for each in change.victims]
-    elif supply.is_verified(seen) or (seen.shown and seen.shown.reason not in _ON_ITS_WAY):
+    elif seen.is_verified or (seen.shown and seen.shown.reason not in IN_LINE):
         return None
     else:
         plan = plan_layout(source.layout, node, options)

@@ -43,12 +43,6 @@ def occupants_of(seen: Observed, policy: Disruption) -> list[Occupant]:
     ]
 
 
-def is_verified(seen: Observed) -> bool:
-    """Whether the node has been found to hold its present layout in this boot."""
-    last = seen.record.verified
-    return last is not None and (last.digest, last.boot_id) == (seen.digest, seen.node.boot_id)
-
-
 def allowed_by_gpu(layout: Layout, node: GpuNode, options: PlanOptions) -> dict[str, AllowedStates]:
     """By UUID, the states that each GPU with `onDemand` can reach without a reboot."""
     return {
@@ -139,7 +133,10 @@ def _gpu_capacity(
 def _masks(
     node: GpuNode, gpus: Sequence[tuple[Gpu, GpuCapacity]], by_name: Mapping[str, Occupant]
 ) -> dict[Occupant, tuple[int, ...]]:
-    """An instance that anything else holds too, such as a host process, is nobody's to give up."""
+    """For each pod, the instances that it holds on each GPU.
+
+    An instance that a host process holds too is left out, since no eviction would free it.
+    """
     masks: dict[Occupant, list[int]] = {}
     for position, (gpu, own) in enumerate(gpus):
         slots: dict[int | None, int] = {p.start: own.allowed.mask([p]) for p in gpu.placements}

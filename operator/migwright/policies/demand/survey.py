@@ -19,7 +19,7 @@ from migwright.policies.demand import pools, supply
 from migwright.view import reports
 from migwright.view.observed import Observed
 
-AFTER_A_FAILURE = timedelta(minutes=15)
+_COOL_DOWN_AFTER_FAILURE = timedelta(minutes=15)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Survey:
     until: datetime | None
     """Survey again after this time, when a cool-down or the protection of a pod ends."""
 
-    def tried(self, cut: Cut, demands: Mapping[str, PodDemand]) -> tuple[str, ...]:
-        """The pods that left their instance idle, but not those that lost it to another pod."""
+    def declined_by(self, cut: Cut, demands: Mapping[str, PodDemand]) -> tuple[str, ...]:
+        """The pods that left this cut's instances idle, but not those that lost theirs."""
         return tuple(
             uid
             for uid in cut.pods
@@ -41,7 +41,7 @@ class Survey:
 
 
 def survey(seen: Observed) -> Survey | None:
-    """What a node has for waiting pods, or nothing if that is unknown or about to change."""
+    """What a node has for waiting pods, or None if that is unknown or about to change."""
     report, record, open_cut = reports.current_report(seen), seen.record, seen.record.open_cut
     if isinstance(report, Verdict) or record.strategy is None:
         return None
@@ -50,7 +50,10 @@ def survey(seen: Observed) -> Survey | None:
     policy = (seen.source.policy if seen.source else seen.settings.labelled).disruption
     node = holders.gpu_node(seen, report, record.strategy, policy)
     cool_down = to_timedelta(seen.settings.on_demand.cool_down)
-    ends = {cut: cut.at + (AFTER_A_FAILURE if cut.failure else cool_down) for cut in record.cuts}
+    ends = {
+        cut: cut.at + (_COOL_DOWN_AFTER_FAILURE if cut.failure else cool_down)
+        for cut in record.cuts
+    }
     cooling = [cut for cut, end in ends.items() if cut.targets or seen.at < end]
     capacity = supply.capacity_of(
         node,
@@ -71,13 +74,15 @@ def survey(seen: Observed) -> Survey | None:
 
 def _allowed_by_gpu(seen: Observed, node: GpuNode) -> dict[str, AllowedStates]:
     """Only a node that has been verified to hold its layout, and is ours to change, is cut."""
-    if seen.source is None or not supply.is_verified(seen) or seen.settings.observe_only:
+    if seen.source is None or not seen.is_verified or seen.settings.observe_only:
         return {}
     if not providers.of(seen).serves_waiting_pods:
         return {}
-    if preflight.hindrance(seen) or neighbours.other_manager(seen):
+    if preflight.pause_message(seen) or neighbours.busy_once_cordoned(seen.node):
         return {}
-    options = PlanOptions(mode_stuck=seen.record.stuck_mode is not None)
+    if neighbours.other_manager(seen):
+        return {}
+    options = PlanOptions(mode_stuck=seen.mode_is_stuck)
     return supply.allowed_by_gpu(seen.source.layout, node, options)
 
 

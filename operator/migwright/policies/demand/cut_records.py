@@ -13,7 +13,7 @@ from migwright.policies.demand.survey import Survey
 from migwright.view.cluster import ClusterView
 
 
-def records(
+def changed_by(
     view: ClusterView,
     index: DemandIndex,
     decision: Decision,
@@ -38,7 +38,7 @@ def _with_outcomes(
     """Record which pods did not take their cut, before other pods take those instances."""
     return record.but(
         cuts=tuple(
-            cut.but(slots=(), whole_gpus=(), pods=found.tried(cut, demands))
+            cut.but(slots=(), whole_gpus=(), pods=found.declined_by(cut, demands))
             if not cut.is_judged and cut in found.cooled and any(uid in demands for uid in cut.pods)
             else cut
             for cut in record.cuts
@@ -96,7 +96,10 @@ def _replaced_from(view: ClusterView, victim: Occupant, now: datetime) -> dateti
 
 
 def _is_pointless(record: MigNodeSpec, decision: Decision, waiting: Collection[str]) -> bool:
-    """It has pods to evict yet, and their pod waits no more or a place to move to is gone."""
+    """Whether the open cut should evict no more.
+
+    That is so if the pod that it is for has stopped waiting, or if a victim has lost its place.
+    """
     cut, change = record.open_cut, record.change
     if cut is None or (change and change.stage not in (Stage.CORDONING, Stage.EVICTING)):
         return False
