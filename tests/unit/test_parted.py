@@ -206,6 +206,29 @@ def test_a_checkpoint_is_restored_after_a_boot_on_a_driver_that_lists_nothing(in
     assert machines.placements(host) == ["3g.47gb@0"]
 
 
+def test_the_keys_of_a_checkpoint_may_be_in_any_letter_case(install, tmp_path):
+    """As in Go. An ignored key would restore a GPU without its instances."""
+    host, path = install(gpu("H200", "3g@0")), tmp_path / "checkpoint.json"
+    parted("checkpoint", "-f", path)
+    parted("apply", "-c", "half")
+    text = path.read_text().replace("GpuInstances", "gpuInstances").replace("UUID", "uuid")
+    assert parted("restore", "-f", "-", stdin=text)[0] == 0
+    assert machines.placements(host) == ["3g.71gb@0"]
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("hooks:", "applied successfully"),
+        ("Hooks: {apply-start: [{Command: sh, Args: [-c, exit 7]}]}", "sh ended with status 7"),
+        ("hooks: {apply-start: [{command: sh, envs: {A=B: c}}]}", "could not run sh: illegal"),
+    ],
+)
+def test_a_hooks_file_is_read_as_go_reads_it(install, text, says):
+    install(sevens("H200"))
+    assert says in parted("apply", "-c", "half", "-k", "-", stdin=text)[1]
+
+
 def hooks_file(host, script=""):
     machines.add_recorder(host, "hook", script)
     names = ("apply-start", "pre-apply-mode", "pre-apply-config", "apply-exit", "unknown")

@@ -23,7 +23,7 @@ _LIBRARY_FOLDERS = (
 )
 _PROGRAM_FOLDERS = ("", "usr/bin", "usr/sbin", "bin", "sbin", "usr/local/bin", "opt/bin")
 _DRIVER_READY = "/run/nvidia/validations/driver-ready"
-_MOST_LINKS = 8
+_MAX_LINKS = 8
 
 
 class DriverError(Exception):
@@ -33,11 +33,11 @@ class DriverError(Exception):
 @dataclasses.dataclass(frozen=True)
 class Installation:
     root: str
-    """On the host. The other two are as this process sees them."""
+    """A path on the host. `library` and `nvidia_smi` are paths in this process's file system."""
     library: Path
     nvidia_smi: Path
     dev_root: str
-    """The host folder that has its dev/: a driver container's own root, or else the host's."""
+    """The host folder that holds the driver's dev/: a driver container's root, or else /."""
 
 
 class HostSettings(Frozen):
@@ -102,15 +102,19 @@ class Host:
     def run_nvidia_smi_in_driver_root(
         self, *arguments: str, extra_seconds: float = 0
     ) -> subprocess.CompletedProcess[str]:
-        """Only there does it see the driver's /dev and nvidia-persistenced's socket."""
+        """Only in that root does it see the driver's /dev and nvidia-persistenced's socket."""
         driver = self.find_driver()
         if driver.dev_root == "/":
-            env = {"LD_PRELOAD": self._once_entered(driver.library)}
+            env = {"LD_PRELOAD": self._path_for_host_program(driver.library)}
             return self.run_on_host(
                 driver.nvidia_smi, *arguments, env=env, extra_seconds=extra_seconds
             )
         root = self.path(driver.root)
-        command = (self._once_entered(root), f"/{driver.nvidia_smi.relative_to(root)}", *arguments)
+        command = (
+            self._path_for_host_program(root),
+            f"/{driver.nvidia_smi.relative_to(root)}",
+            *arguments,
+        )
         return self.run_on_host("chroot", *command, extra_seconds=extra_seconds)
 
     def run_on_host(
@@ -124,7 +128,7 @@ class Host:
         found = program if isinstance(program, Path) else self.find_program(program)
         if found is None:
             raise DriverError(f"the host has no {program}")
-        command = [*self.settings.enter_host, self._once_entered(found), *arguments]
+        command = [*self.settings.enter_host, self._path_for_host_program(found), *arguments]
         return self.run(command, env=env, extra_seconds=extra_seconds)
 
     def run(
@@ -137,8 +141,8 @@ class Host:
     ) -> subprocess.CompletedProcess[str]:
         return run(command, self.timeout + extra_seconds, stdin=stdin, env={**os.environ, **env})
 
-    def _once_entered(self, path: Path) -> str:
-        """Spell a path for a program that runs behind `enter_host`."""
+    def _path_for_host_program(self, path: Path) -> str:
+        """Convert one of our paths for a program that runs behind `enter_host`."""
         return self.as_on_host(path) if self.settings.enter_host else str(path)
 
 
@@ -165,24 +169,27 @@ def run(
         )
     except OSError as error:
         raise DriverError(f"could not run {shown}: {error.strerror}") from None
+    except ValueError as error:  # Such as an = in the name of a variable.
+        raise DriverError(f"could not run {shown}: {error}") from None
     try:
         stdout, stderr = child.communicate(stdin, timeout)
     except subprocess.TimeoutExpired:
-        child.kill()  # And no wait: a process stuck inside the driver does not die.
+        child.kill()  # We do not wait, because a process stuck inside the driver does not die.
         raise DriverError(f"no answer in {timeout:g} s from {shown}") from None
     return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)
 
 
 def check(done: subprocess.CompletedProcess[str], what: str) -> None:
     if done.returncode:
-        last_words = (done.stderr or done.stdout).strip().rpartition("\n")[2][-300:]
-        raise DriverError(f"{what} ended with status {done.returncode}: {last_words}")
+        last_line = (done.stderr or done.stdout).strip().rpartition("\n")[2][-300:]
+        raise DriverError(f"{what} ended with status {done.returncode}: {last_line}")
 
 
 def _find(root: Path, folders: Sequence[str], name: str, *, follow: bool = True) -> Path | None:
+    """Return the first file of this name. With `follow`, return where its links lead."""
     for first in (root / folder / name for folder in folders):
         path = first
-        for _ in range(_MOST_LINKS):
+        for _ in range(_MAX_LINKS):
             if not path.is_symlink():
                 break
             # An absolute link means that path under this root, not in our container.

@@ -56,9 +56,9 @@ def apply(driver: Driver, planner: Planner, hooks: Hooks, *, mode_only: bool, re
     with hooks.around():
         try:
             steps = plans()
-            if any(_mode_of(step).changes for step in steps):
+            if any(_mode_switch_of(step).changes for step in steps):
                 hooks.run("pre-apply-mode")
-                carry_out([_mode_of(step) for step in plans()])
+                carry_out([_mode_switch_of(step) for step in plans()])
                 steps = plans()
             if not mode_only and any(step.changes for step in steps):
                 hooks.run("pre-apply-config")
@@ -83,6 +83,6 @@ def is_applied(layout: Layout, gpus: Sequence[Gpu], *, mode_only: bool) -> bool:
     return all_named and not plan.errors and not any(each.changes for each in plan.gpus)
 
 
-def _mode_of(plan: GpuPlan) -> GpuPlan:
+def _mode_switch_of(plan: GpuPlan) -> GpuPlan:
     placements = () if plan.switches_mode else plan.gpu.placements
     return GpuPlan(plan.gpu, plan.target.but(placements=placements))

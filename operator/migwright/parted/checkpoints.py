@@ -8,50 +8,50 @@ from pydantic.alias_generators import to_pascal
 
 from migwright.documents import schema, yaml_files
 from migwright.documents.errors import InputError
-from migwright.documents.models import Frozen
 from migwright.hardware import placement
 from migwright.hardware.inventory import Gpu, GpuState, Placement, by_start
 from migwright.hardware.profiles import Profile, compute_sizes, nvml_enum
+from migwright.parted.go_structs import GoStruct
 
-# Enum 7 is the one slice of a double-memory 1g that has more SMs than a plain one.
+# The slices of each compute instance profile, by its enum. Enum 7 is the single slice of a
+# double-memory 1g instance, which has more SMs than a plain slice.
 _COMPUTE_SLICES = {0: 1, 1: 2, 2: 3, 3: 4, 4: 7, 5: 8, 6: 6, 7: 1, 8: 7}
 _WIDE_SINGLE_SLICE = 7
 
 
-class _GoStruct(Frozen):
+class _Struct(GoStruct):
     model_config = pydantic.ConfigDict(
-        extra="ignore",
         alias_generator=lambda name: to_pascal(name).replace("Id", "ID").replace("Uuid", "UUID"),
     )
 
 
-class _Compute(_GoStruct):
+class _Compute(_Struct):
     profile_id: int = pydantic.Field(ge=0, le=max(_COMPUTE_SLICES))
     eng_profile_id: int = 0
 
 
-class _Place(_GoStruct):
+class _Place(_Struct):
     start: int
     size: int
 
 
-class _Instance(_GoStruct):
+class _Instance(_Struct):
     profile_id: int
     placement: _Place
     compute_instances: tuple[_Compute, ...] | None = None
 
 
-class _Device(_GoStruct):
+class _Device(_Struct):
     uuid: str
     mig_mode: Literal[0, 1]
     gpu_instances: tuple[_Instance, ...] | None = None
 
 
-class _State(_GoStruct):
+class _State(_Struct):
     devices: tuple[_Device, ...] | None = None
 
 
-class Checkpoint(_GoStruct):
+class Checkpoint(_Struct):
     version: Literal["v1"]
     mig_state: _State
 
@@ -73,7 +73,7 @@ class Checkpoint(_GoStruct):
         return cls(version="v1", mig_state=_State(devices=devices or None))
 
     def states(self, gpus: Sequence[Gpu]) -> list[GpuState]:
-        """Resolve it on this machine, refusing whatever the GPUs could not hold."""
+        """The recorded state of each GPU. Whatever these GPUs could not hold is refused."""
         by_uuid, states = {gpu.uuid: gpu for gpu in gpus}, []
         for device in self.mig_state.devices or ():
             if device.uuid not in by_uuid:

@@ -89,7 +89,7 @@ def _run(given: argparse.Namespace) -> None:
     values = {flag: _value(given, flag) for flag in (*flags, _DEBUG)}
     if missing := [flag.name for flag in flags if flag.required and not values[flag]]:
         raise _Fatal(f"missing required flags '{', '.join(missing)}'")
-    with _saying("error reading the catalogue or the host's settings"):
+    with _fatal_on_error("error reading the catalogue or the host's settings"):
         host, catalogue = Host.from_environment(), load_catalogue()
     reader, mode_only = Reader(host, catalogue), bool(values.get(_MODE_ONLY))
 
@@ -99,39 +99,44 @@ def _run(given: argparse.Namespace) -> None:
             for flag, value in values.items()
             if flag in flags
         }
-        with _saying("error parsing hooks file"):
+
+        def show(text: str) -> None:
+            if text and values[_DEBUG]:
+                _log("debug", text)
+
+        with _fatal_on_error("error parsing hooks file"):
             data = _read(values[_HOOKS]) if values[_HOOKS] else None
-            hooks = Hooks.read(
-                data, variables, lambda t: _log("debug", t) if t and values[_DEBUG] else None
-            )
-        with _saying("error applying MIG configuration with hooks"):
+            hooks = Hooks.read(data, variables, show)
+        with _fatal_on_error("error applying MIG configuration with hooks"):
             applying.apply(
                 Driver(host, catalogue), planner, hooks, mode_only=mode_only, reset=reset
             )
 
     match given.subcommand:
         case "apply":
-            layout = _selected(values[_CONFIG], values[_SELECTED])
+            layout = _selected_layout(values[_CONFIG], values[_SELECTED])
             apply(
                 lambda node: plan_layout(layout, node, PlanOptions()), reset=not values[_SKIP_RESET]
             )
             print("MIG configuration applied successfully")
         case "assert":
-            layout = _selected(values[_CONFIG], values[_SELECTED])
+            layout = _selected_layout(values[_CONFIG], values[_SELECTED])
             print(_assert(layout, reader, mode_only=mode_only, syntax_only=bool(values[_VALID])))
         case "export":
-            with _saying("error exporting MIG configuration"):
-                _write(exporting.export(reader.read(), str(values[_LABEL])), values[_FORMAT], "")
+            with _fatal_on_error("error exporting MIG configuration"):
+                _write_config(
+                    exporting.export(reader.read(), str(values[_LABEL])), values[_FORMAT], ""
+                )
         case "generate-config":
-            with _saying("error generating MIG configuration"):
-                _write(exporting.generate(reader.read()), values[_FORMAT], values[_OUTPUT])
+            with _fatal_on_error("error generating MIG configuration"):
+                _write_config(exporting.generate(reader.read()), values[_FORMAT], values[_OUTPUT])
         case "checkpoint":
-            with _saying("error checkpointing MIG configuration"):
+            with _fatal_on_error("error checkpointing MIG configuration"):
                 text = Checkpoint.of(reader.read()).model_dump_json(by_alias=True)
                 disk.write(str(values[_CHECKPOINT]), text)
             print("MIG configuration checkpointed successfully")
         case "restore":
-            with _saying("error parsing checkpoint file"):
+            with _fatal_on_error("error parsing checkpoint file"):
                 saved = Checkpoint.read(_read(values[_CHECKPOINT]))
             apply(
                 lambda node: plan_states(saved.states(node.gpus), node, PlanOptions()), reset=False
@@ -142,15 +147,15 @@ def _run(given: argparse.Namespace) -> None:
 def _assert(layout: Layout, reader: Reader, *, mode_only: bool, syntax_only: bool) -> str:
     if syntax_only:
         return "Selected MIG configuration is valid"
-    with _saying("error reading the GPUs"):
+    with _fatal_on_error("error reading the GPUs"):
         if not applying.is_applied(layout, reader.read(), mode_only=mode_only):
             raise _Fatal("assertion failure: selected configuration not currently applied")
     what = "mode settings from configuration" if mode_only else "configuration"
     return f"Selected MIG {what} currently applied"
 
 
-def _selected(file: str | bool, name: str | bool) -> Layout:
-    with _saying("error parsing config file"):
+def _selected_layout(file: str | bool, name: str | bool) -> Layout:
+    with _fatal_on_error("error parsing config file"):
         layouts = read_layouts(_read(file))
     if not name and len(layouts) > 1:
         raise _Fatal("error selecting MIG config: there are several, so give 'selected-config'")
@@ -190,7 +195,10 @@ def _parser() -> _Parser:
 
 
 def _as_argparse_spells_it(argv: Sequence[str]) -> list[str]:
-    """Go also takes -config-file with one dash, and --mode-only=false."""
+    """Go also takes -config-file with one dash, and --mode-only=false.
+
+    argparse gives a switch no value, so the latter becomes the hidden option --mode-only-is=false.
+    """
     flags = {
         n: f for _, own in _SUBCOMMANDS.values() for f in (*own, _DEBUG) for n in (f.name, f.short)
     }
@@ -224,7 +232,7 @@ def _read(file: str | bool) -> bytes:
     return disk.read(str(file))
 
 
-def _write(config: Json, format_: str | bool, file: str | bool) -> None:
+def _write_config(config: Json, format_: str | bool, file: str | bool) -> None:
     if format_ not in ("yaml", "json"):
         raise _Fatal(f"unrecognized 'output-format': {format_}")
     text = (
@@ -237,7 +245,7 @@ def _write(config: Json, format_: str | bool, file: str | bool) -> None:
 
 
 @contextlib.contextmanager
-def _saying(context: str) -> Iterator[None]:
+def _fatal_on_error(context: str) -> Iterator[None]:
     try:
         yield
     except (InputError, DriverError, OSError) as error:
@@ -245,7 +253,7 @@ def _saying(context: str) -> Iterator[None]:
 
 
 def _log(level: str, message: str) -> None:
-    """In the two formats of logrus."""
+    """Write a line as Go's logrus does, which has one format for terminals and one for files."""
     if sys.stderr.isatty():
         print(f"{level[:4].upper()}[0000] {json.dumps(message)[1:-1]}", file=sys.stderr)
     else:

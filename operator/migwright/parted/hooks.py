@@ -6,40 +6,37 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 
-import pydantic
-
 from migwright.documents import schema, yaml_files
-from migwright.documents.models import Frozen
 from migwright.driver import host
+from migwright.parted.go_structs import GoStruct
 
 TIMEOUT_SECONDS = 600
 
 
-class _Command(Frozen, extra="ignore", coerce_numbers_to_str=True):
+class _Command(GoStruct, coerce_numbers_to_str=True):
     command: str
     args: tuple[str, ...] | None = None
     envs: dict[str, str] | None = None
     workdir: str | None = None
 
 
-class _File(Frozen, extra="ignore"):
-    hooks: dict[str, tuple[_Command, ...] | None] = pydantic.Field({})
+class _File(GoStruct):
+    hooks: dict[str, tuple[_Command, ...] | None] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Hooks:
     commands: Mapping[str, tuple[_Command, ...] | None]
     variables: Mapping[str, str]
-    """Those of the subcommand's flags. A hook inherits nothing else."""
+    """One environment variable for each flag of the subcommand. A hook inherits no others."""
     show: Callable[[str], None]
 
     @classmethod
     def read(
         cls, data: bytes | None, variables: Mapping[str, str], show: Callable[[str], None]
     ) -> "Hooks":
-        return cls(
-            schema.parse(_File, yaml_files.load_one(data)).hooks if data else {}, variables, show
-        )
+        file = schema.parse(_File, yaml_files.load_one(data)) if data else _File()
+        return cls(file.hooks or {}, variables, show)
 
     def run(self, name: str) -> None:
         for hook in self.commands.get(name) or ():
