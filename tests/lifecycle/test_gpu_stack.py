@@ -95,13 +95,19 @@ async def test_pods_that_know_their_devices_by_index_leave_the_whole_gpu(world, 
     assert node.workloads == {"elsewhere"}
 
 
-@pytest.mark.parametrize("how", ["by index", "claimed"])
+@pytest.mark.parametrize("how", ["by index", "by index, after a restart", "claimed"])
 async def test_the_agent_itself_refuses_to_change_what_is_held(world, how):
     node = await world.add_node(sevens("H200", at1="kept"))
     await world.apply(HALVED)
     await node.reaches(Stage.APPLYING)
     uuids = {i.start: compute.uuid for i, compute in node.machine.cards[0].devices()}
-    if how == "by index":
+    if "restart" in how:
+        # The new agent finds the plugin stopped, so it runs the order before its first reading.
+        node.agent_runs = False
+        await world.until(lambda: not node.kubelet.devices.offered, "the pause", controller=False)
+        node.agent_runs = True
+        node.restart_agent()
+    if "by index" in how:
         checkpoint.record(node.host, "kept", {"nvidia.com/mig-1g.18gb": [uuids[1]]}, ["0:1"])
     else:
         spec = {"change": {"order": {"claimed": [uuids[5]]}}}

@@ -169,3 +169,15 @@ def test_the_simulator_records_a_pod_whose_instance_is_destroyed_under_it(tmp_pa
         machine.allocations["ml/idle"] = machine.cards[0].uuids()[1:]
     subprocess.run([host.programs / "nvidia-smi", "mig", "-dci"], check=True)
     assert host.machine.read().casualties == ["ml/idle"]
+
+
+def test_what_the_drivers_library_prints_does_not_spoil_the_answer(tmp_path, monkeypatch):
+    host = machines.install(tmp_path / "host", gpu("H200"))
+    (tmp_path / "talkative.py").write_text(
+        "import os\n"
+        "from migwright.sandbox.gpu.library import Library\n"
+        "os.write(1, b'WARNING: this library is not the one that came with the driver')\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("MIGWRIGHT_NVML_LOADER", "talkative:Library")
+    assert [each.name for each in Driver(Host(host.root), CATALOGUE).read()] == ["NVIDIA H200"]

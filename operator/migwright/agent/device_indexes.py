@@ -16,15 +16,16 @@ from migwright.hardware.strategy import plain_device
 _CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
 
 
-def marked(allocations: Sequence[Allocation], host: Host) -> tuple[Allocation, ...]:
-    by_index = _told_by_index(host) if allocations else set()
+def mark(allocations: Sequence[Allocation], host: Host) -> tuple[Allocation, ...]:
+    """Set `by_index` on the allocations of such containers."""
+    by_index = _devices_given_by_index(host) if allocations else set()
     return tuple(
         each if by_index.isdisjoint(each.ids) else each.but(by_index=True) for each in allocations
     )
 
 
-def _told_by_index(host: Host) -> set[str]:
-    """An answer names its devices in a variable, a mount or a CDI name. Each would show a UUID."""
+def _devices_given_by_index(host: Host) -> set[str]:
+    """The devices whose UUID is nowhere in the plugin's answer: no variable, mount or CDI name."""
     try:
         answers = {
             device_id: base64.b64decode(entry["AllocResp"])
@@ -33,6 +34,7 @@ def _told_by_index(host: Host) -> set[str]:
             for device_id in ids
             if device_id.startswith("MIG-")
         }
-    except (ValueError, LookupError, TypeError, AttributeError):  # The format is the kubelet's own.
+    except (ValueError, LookupError, TypeError, AttributeError):
+        # The file is missing, or the kubelet has changed its private format.
         return set()
     return {id_ for id_, answer in answers.items() if plain_device(id_).encode() not in answer}

@@ -50,7 +50,7 @@ class AgentProcess(Process):
             try:
                 delay = await agent.step()
             except client.ApiError as error:
-                if error.status != 409:  # The watch is about to bring what came in between.
+                if error.status != 409:  # After a conflict, the watch brings the newer MigNode.
                     log.warning("could not write the report", error=str(error))
                 delay = RETRY_SECONDS
             self._last_step = time.monotonic()

@@ -28,14 +28,14 @@ log = structlog.get_logger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Pace:
-    """Seconds between looks. Neither the kubelet nor the driver announces changes."""
+    """Seconds between polls. Neither the kubelet nor the driver announces changes."""
 
     kubelet: float
     driver: float
 
 
 AT_REST = Pace(kubelet=10, driver=60)
-UNWELL = Pace(kubelet=2, driver=5)
+AFTER_AN_ERROR = Pace(kubelet=2, driver=5)
 IN_A_CHANGE = Pace(kubelet=0.1, driver=3)
 PLUGIN_STOP_SECONDS = 45
 
@@ -56,13 +56,14 @@ class Agent:
         self._gpus: tuple[Gpu, ...] | DriverError = ()
         self._read_at: float | None = None
         self._read_for: object = None
+        """The token and the allocations at the time of the last reading."""
         self.memory: tuple[Memory, ...] = ()
         self.allocations: tuple[Allocation, ...] = ()
         self._progress: Progress | None = None
-        self._recorded: str | None = None
+        self._recorded_layout: str | None = None
         self._note: str | None = None
-        self._ran: str | None = None
-        self._first_seen: tuple[str, float] | None = None
+        self._executed_order: str | None = None
+        self._order_first_seen: tuple[str, float] | None = None
 
     async def step(self) -> float:
         """Do what is due, and return the seconds until something may be due again."""
@@ -71,32 +72,34 @@ class Agent:
             return AT_REST.kubelet
         if node.report is None and self._awaits_reboot:
             # The MigNode is new. A report would take the cordon off a node that is going down.
-            return UNWELL.kubelet
+            return AFTER_AN_ERROR.kubelet
         version = str(self.mirror.versions[self.name])
         order = node.record.change and node.record.change.order
         self._progress = self._progress or (node.report.order if node.report else None)
         if order and order.boot_id == self.driver.host.boot_id() and not self._is_finished(order):
             await self._carry_out(order, node, version)
-        report = await self._look(node.record)
+        report = await self._make_report(node.record)
         if (node_now := self.mirror.items.get(self.name)) and _is_worth_writing(report, node_now):
             await self._write(report, None)
-        return self._pace(node.record, report.error).kubelet
+        return self._pace(node.record, bool(report.error)).kubelet
 
     @property
     def _awaits_reboot(self) -> bool:
-        """Only a reboot is still under way after this process has run its order."""
+        """Whether this process has run an order that is still open, which only a reboot is."""
         progress = self._progress
-        return bool(progress and progress.id == self._ran and progress.outcome is Outcome.STARTED)
+        return bool(
+            progress and progress.id == self._executed_order and progress.outcome is Outcome.STARTED
+        )
 
     def _is_finished(self, order: Order) -> bool:
-        """One that an earlier process only started is run again, which is safe."""
+        """An order that an earlier process started but did not end is run again, which is safe."""
         if self._progress is None or self._progress.id != order.id:
             return False
-        return self._progress.outcome is not Outcome.STARTED or self._ran == order.id
+        return self._progress.outcome is not Outcome.STARTED or self._executed_order == order.id
 
     async def _carry_out(self, order: Order, node: MigNode, version: str) -> None:
-        if self._first_seen is None or self._first_seen[0] != order.id:
-            self._first_seen = order.id, self.clock()
+        if self._order_first_seen is None or self._order_first_seen[0] != order.id:
+            self._order_first_seen = order.id, self.clock()
         started = Progress(id=order.id, outcome=Outcome.STARTED)
         if order.protocol != PROTOCOL:
             message = f"The order has version {order.protocol}, and the agent knows {PROTOCOL}."
@@ -104,7 +107,7 @@ class Agent:
             return
         try:
             offered = some_of(each.resource for each in await self.kubelet.offered())
-            if offered and self.clock() - self._first_seen[1] < PLUGIN_STOP_SECONDS:
+            if offered and self.clock() - self._order_first_seen[1] < PLUGIN_STOP_SECONDS:
                 return
             if offered:
                 message = (
@@ -126,26 +129,19 @@ class Agent:
         if order.reboot:
             outcome, message = await asyncio.to_thread(self._reboot)
         else:
-            held = self._held(order, allocations)
-            outcome, message = await asyncio.to_thread(
-                executor.execute, self.driver, order.gpus, held
-            )
+            outcome, message = await asyncio.to_thread(self._execute, order, allocations)
         log.info("order ended", order=order.id, outcome=outcome, message=message)
         self._progress = started.but(outcome=outcome, message=message)
-        self._ran, self._read_at = order.id, None
+        self._executed_order, self._read_at = order.id, None
 
     async def _allocations(self, running_pods: Collection[str] = ()) -> tuple[Allocation, ...]:
-        return device_indexes.marked(await self.kubelet.allocations(running_pods), self.driver.host)
+        return device_indexes.mark(await self.kubelet.allocations(running_pods), self.driver.host)
 
-    def _held(self, order: Order, allocations: tuple[Allocation, ...]) -> set[str]:
-        """The UUIDs of the devices that must stay, and of the GPUs that must not change at all."""
+    def _execute(self, order: Order, allocations: tuple[Allocation, ...]) -> tuple[Outcome, str]:
         live = [each for each in allocations if each.pod not in order.finished_pods]
-        held = {plain_device(device_id) for each in live for device_id in each.ids}
+        held = {plain_device(id_) for each in live for id_ in each.ids}.union(order.claimed or ())
         by_index = {plain_device(id_) for each in live if each.by_index for id_ in each.ids}
-        for gpu in () if isinstance(self._gpus, DriverError) else self._gpus:
-            if any(by_index.intersection(each.uuids) for each in gpu.instances):
-                held.add(gpu.uuid)
-        return held.union(order.claimed or ())
+        return executor.execute(self.driver, order.gpus, held, by_index=by_index)
 
     def _reboot(self) -> tuple[Outcome, str]:
         try:
@@ -156,10 +152,10 @@ class Agent:
             return Outcome.FAILED, f"The reboot command failed: {done.stderr.strip()[-300:]}"
         return Outcome.STARTED, ""
 
-    async def _look(self, record: MigNodeSpec) -> Report:
+    async def _make_report(self, record: MigNodeSpec) -> Report:
         token = record.reading.token if record.reading else ""
-        if record.verified and record.verified.layout != self._recorded:
-            self._note = await asyncio.to_thread(self._tend_host, record)
+        if record.verified and record.verified.layout != self._recorded_layout:
+            self._note = await asyncio.to_thread(self._sync_host, record)
         report = Report(boot_id=self.driver.host.boot_id(), token=token, order=self._progress)
         try:
             self.allocations = await self._allocations()
@@ -185,21 +181,21 @@ class Agent:
             self._gpus, self.memory = await asyncio.to_thread(self.driver.read_with_memory)
         except DriverError as error:
             self._gpus, self.memory = error, ()
-        self._note = await asyncio.to_thread(self._tend_host, record)
+        self._note = await asyncio.to_thread(self._sync_host, record)
         self._read_at, self._read_for = self.clock(), (token, self.allocations)
 
-    def _tend_host(self, record: MigNodeSpec) -> str | None:
-        """Do the chores that a crash may have cut short, and say which cannot be done."""
+    def _sync_host(self, record: MigNodeSpec) -> str | None:
+        """Start the units that a crash left stopped, and record the layout. Return any failure."""
         systemd = Systemd(self.driver.host)
-        notes = [executor.complaint_of(systemd.restore_clients)]
+        notes = [executor.failure_of(systemd.restore_clients)]
         if verified := record.verified:
-            self._recorded = verified.layout
-            notes.append(executor.complaint_of(lambda: systemd.record_layout(verified.layout)))
+            self._recorded_layout = verified.layout
+            notes.append(executor.failure_of(lambda: systemd.record_layout(verified.layout)))
         return " ".join(filter(None, notes)) or None
 
-    def _pace(self, record: MigNodeSpec, unwell: object) -> Pace:
-        if unwell or (record.stall and not record.change):
-            return UNWELL
+    def _pace(self, record: MigNodeSpec, has_error: bool) -> Pace:
+        if has_error or (record.stall and not record.change):
+            return AFTER_AN_ERROR
         return IN_A_CHANGE if record.change else AT_REST
 
     async def _write(self, report: Report, version: str | None) -> None:
@@ -211,7 +207,7 @@ class Agent:
 
 
 def _is_worth_writing(report: Report, node: MigNode) -> bool:
-    """In a change, keep back what the controller cannot use yet."""
+    """During a change, hold back the news that the controller cannot use yet, to save writes."""
     stored, change = node.report, node.record.change
     if stored is None:
         return True

@@ -18,26 +18,33 @@ from migwright.text import some_of
 
 
 def execute(
-    driver: Driver, orders: Sequence[GpuOrder], allocated: Collection[str], *, reset: bool = True
+    driver: Driver,
+    orders: Sequence[GpuOrder],
+    allocated: Collection[str],
+    *,
+    by_index: Collection[str] = (),
+    reset: bool = True,
 ) -> tuple[Outcome, str]:
     """Carry out the orders. `allocated` has the UUIDs of the devices that pods were given.
 
+    `by_index` has those that a container knows by index. A change on their GPU may renumber them.
     With Done, the message says what went wrong on the host around a change that itself worked.
     """
     systemd = Systemd(driver.host)
     try:
-        outcome, message = _converge(driver, systemd, orders, allocated, reset)
+        outcome, message = _converge(driver, systemd, orders, allocated, by_index, reset)
     except DriverError as error:
         outcome, message = Outcome.FAILED, _sentence(error)
-    notes = [message, complaint_of(systemd.restore_clients)]
+    notes = [message, failure_of(systemd.restore_clients)]
     if outcome is Outcome.DONE:
-        notes.append(complaint_of(lambda: device_nodes.refresh(driver.host)))
+        notes.append(failure_of(lambda: device_nodes.refresh(driver.host)))
     return outcome, " ".join(filter(None, notes))
 
 
-def complaint_of(chore: Callable[[], None]) -> str:
+def failure_of(task: Callable[[], None]) -> str:
+    """Run a task on the host, and return a sentence about its failure, or nothing."""
     try:
-        chore()
+        task()
     except DriverError as error:
         return f"On the host, {str(error).rstrip('.')}."
     return ""
@@ -48,16 +55,17 @@ def _converge(
     systemd: Systemd,
     orders: Sequence[GpuOrder],
     allocated: Collection[str],
+    by_index: Collection[str],
     reset: bool,
 ) -> tuple[Outcome, str]:
     plans = _plans(driver, orders)
     for plan, order in zip(plans, orders, strict=True):
-        if objection := _objection(plan, order, allocated):
-            return Outcome.REFUSED, objection
-    if any(plan.switches_mode for plan in plans):  # Any client at all would block that.
+        if refusal := _reason_to_refuse(plan, order, allocated, by_index):
+            return Outcome.REFUSED, refusal
+    if any(plan.switches_mode for plan in plans):  # Any open client blocks a mode switch.
         while systemd.stop_next_client():
             pass
-    _despite_clients(driver, systemd, plans, _destroy)
+    _retry_while_in_use(driver, systemd, plans, _destroy)
     if any(map(_mode_differs, plans)):
         plans, said = _switch_modes(driver, plans, orders, reset)
         if stuck := [plan for plan in plans if _mode_differs(plan)]:
@@ -66,8 +74,8 @@ def _converge(
             message = f"{some_of(map(str, gpus))} did not switch MIG mode: {said}"
             message = f"{message} {users.suspects(driver.host, gpus)}".strip()
             return Outcome.MODE_PENDING if pending else Outcome.FAILED, message
-    _despite_clients(driver, systemd, plans, _create)
-    _check(driver, orders)
+    _retry_while_in_use(driver, systemd, plans, _create)
+    _verify(driver, orders)
     return Outcome.DONE, ""
 
 
@@ -79,12 +87,16 @@ def _plans(driver: Driver, orders: Sequence[GpuOrder]) -> list[GpuPlan]:
     return [GpuPlan(gpu, gpu.resolve(target)) for gpu, target in pairs]
 
 
-def _objection(plan: GpuPlan, order: GpuOrder, allocated: Collection[str]) -> str:
+def _reason_to_refuse(
+    plan: GpuPlan, order: GpuOrder, allocated: Collection[str], by_index: Collection[str]
+) -> str:
     """Look once more just before destroying: the driver would not protect an idle pod."""
     gpu = plan.gpu
-    if gpu.state != plan.target and (gpu.processes or gpu.uuid in allocated):
+    is_known_by_index = any(uuid in by_index for each in gpu.instances for uuid in each.uuids)
+    if gpu.state != plan.target and (gpu.processes or gpu.uuid in allocated or is_known_by_index):
         return f"{gpu} is in use by {some_of(map(str, gpu.processes)) or 'a pod'}."
-    # One that stands where a target does, but differs from it, was left half made.
+    # An interrupted order may have left an instance in a target's place with too few compute
+    # instances. That one may be destroyed too.
     permitted = {(each.profile, each.start) for each in (*order.may_destroy, *plan.create)}
     for instance in (each for each in gpu.instances if each.placement in plan.destroy):
         placed = instance.placement
@@ -104,14 +116,14 @@ def _create(driver: Driver, plans: Sequence[GpuPlan]) -> None:
     driver.create((plan.gpu, each) for plan in plans for each in plan.create)
 
 
-def _despite_clients(
+def _retry_while_in_use(
     driver: Driver,
     systemd: Systemd,
     plans: Sequence[GpuPlan],
     act: Callable[[Driver, Sequence[GpuPlan]], None],
 ) -> None:
-    """A monitor can hold an instance with no process listed: wait a little, then stop one."""
-    patiently = tenacity.Retrying(
+    """A monitor can hold an instance although no process is listed. Wait, then stop a client."""
+    retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(InUseError),
         stop=tenacity.stop_after_attempt(3),
         wait=tenacity.wait_exponential(multiplier=0.1),
@@ -119,7 +131,7 @@ def _despite_clients(
     )
     while True:
         try:
-            return patiently(act, driver, plans)
+            return retrying(act, driver, plans)
         except InUseError as error:
             if not systemd.stop_next_client():
                 held_by = users.suspects(driver.host, (p.gpu for p in plans if p.changes))
@@ -133,7 +145,7 @@ def _mode_differs(plan: GpuPlan) -> bool:
 def _switch_modes(
     driver: Driver, plans: list[GpuPlan], orders: Sequence[GpuOrder], reset: bool
 ) -> tuple[list[GpuPlan], str]:
-    """Return the plans from there on, and the first thing that nvidia-smi complained of."""
+    """Return new plans for the state after the switch, and nvidia-smi's first complaint."""
     said = ""
     for enabled in (False, True):
         if gpus := [p.gpu for p in plans if _mode_differs(p) and p.target.mig_enabled == enabled]:
@@ -152,7 +164,7 @@ def _awaits_reset(gpu: Gpu) -> bool:
     return gpu.mig_pending != gpu.mig_enabled and not gpu.reboots_to_switch_mode
 
 
-def _check(driver: Driver, orders: Sequence[GpuOrder]) -> None:
+def _verify(driver: Driver, orders: Sequence[GpuOrder]) -> None:
     plans = _plans(driver, orders)
     if wrong := [str(plan.gpu) for plan in plans if plan.changes]:
         raise DriverError(f"the driver reported success, but {some_of(wrong)} did not change")

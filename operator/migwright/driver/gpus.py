@@ -1,4 +1,4 @@
-"""Reading GPUs, and changing them. Whatever only looks is given only the reader."""
+"""Reading GPUs, and changing them. Code that only reads gets a Reader, which cannot change."""
 
 import json
 import sys
@@ -25,7 +25,7 @@ class InUseError(DriverError):
 
 
 class Memory(NamedTuple):
-    """Of one GPU instance, in bytes. Its compute instances share it."""
+    """The memory of one GPU instance, in bytes. Its compute instances share it."""
 
     gpu: int
     gpu_uuid: str
@@ -60,7 +60,7 @@ class Reader:
         )
 
     def disagreement(self, gpus: Sequence[Gpu]) -> str:
-        """Say where nvidia-smi, as a second witness, sees other instances than NVML did."""
+        """Name a GPU on which nvidia-smi lists other instances than NVML did, or return nothing."""
         listed = {row.uuid: row for row in listings.parse_gpus(self._nvidia_smi("-L"))}
         placed = listings.parse_instances(self._nvidia_smi("mig", "-lgi"))
         for gpu in gpus:
@@ -129,12 +129,12 @@ class Driver(Reader):
         self._change("create", instances)
 
     def request_mode(self, gpus: Sequence[Gpu], *, enabled: bool) -> str:
-        return self._resetting(gpus, "-mig", str(int(enabled)))
+        return self._run_with_reset(gpus, "-mig", str(int(enabled)))
 
     def reset(self, gpus: Sequence[Gpu]) -> str:
-        return self._resetting(gpus, "-r")
+        return self._run_with_reset(gpus, "-r")
 
-    def _resetting(self, gpus: Sequence[Gpu], *arguments: str) -> str:
+    def _run_with_reset(self, gpus: Sequence[Gpu], *arguments: str) -> str:
         """nvidia-persistenced blocks a reset, unless nvidia-smi can ask it to let go."""
         assert gpus, "without a selection, nvidia-smi acts on every GPU"
         done = self.host.run_nvidia_smi_in_driver_root(

@@ -75,12 +75,12 @@ def _create(gpu: Any, wanted: Json) -> None:
         raise LookupError(f"the driver lists only {', '.join(map(_name, _gpu_profiles(gpu)))}")
     place = pynvml.c_nvmlGpuInstancePlacement_t(wanted["start"], _placements(gpu, profile)[0].size)
     # An earlier try may have got part of the way.
-    there = (
-        i
-        for p, i, info in _gpu_instances(gpu)
-        if (p.id, info.placement.start) == (profile.id, place.start)
+    existing = (
+        handle
+        for its_profile, handle, info in _gpu_instances(gpu)
+        if (its_profile.id, info.placement.start) == (profile.id, place.start)
     )
-    instance = next(there, None) or pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(
+    instance = next(existing, None) or pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(
         gpu, profile.id, ctypes.byref(place)
     )
     offered = list(_compute_profiles(instance))
@@ -145,7 +145,7 @@ def _instances(gpu: Any) -> list[Json]:
         if device := _optional(find, gpu, index, absent=(pynvml.NVML_ERROR_NOT_FOUND,)):
             owner = pynvml.nvmlDeviceGetGpuInstanceId(device)
             devices.append((owner, pynvml.nvmlDeviceGetUUID(device)))
-            with contextlib.suppress(pynvml.NVMLError):  # A gauge is no reason to fail a reading.
+            with contextlib.suppress(pynvml.NVMLError):  # A reading must not fail for a metric.
                 gauge = pynvml.nvmlDeviceGetMemoryInfo(device)
                 memory[owner] = gauge.used, gauge.total
     return [
@@ -243,5 +243,9 @@ def serve(load: Callable[[str], Any], library: str, operation: str, arguments: l
 
 
 if __name__ == "__main__":
+    # A library may print warnings on standard output, where they would spoil the answer.
+    output = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     loader = pkgutil.resolve_name(os.environ.get("MIGWRIGHT_NVML_LOADER", "ctypes:CDLL"))
-    json.dump(serve(loader, sys.argv[1], sys.argv[2], json.load(sys.stdin)), sys.stdout)
+    with output:
+        json.dump(serve(loader, sys.argv[1], sys.argv[2], json.load(sys.stdin)), output)

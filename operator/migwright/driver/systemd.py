@@ -26,7 +26,7 @@ class Systemd:
         stopped = self._host.read(_STOPPED).split()
         for unit in self._host.settings.host_clients:
             if self.is_active(unit):
-                self._remember([*(each for each in stopped if each != unit), unit])
+                self._record_stopped([*(each for each in stopped if each != unit), unit])
                 self.command("stop", unit)
                 if self.is_active(unit):
                     raise DriverError(f"{unit} is active again after being stopped")
@@ -44,7 +44,7 @@ class Systemd:
                 failed.append(unit)
                 errors.append(error)
         if stopped:
-            self._remember(failed[::-1])
+            self._record_stopped(failed[::-1])
         if errors:
             raise errors[0]
 
@@ -71,7 +71,7 @@ class Systemd:
             and not self._host.run_on_host("systemctl", question, "--", unit).returncode
         )
 
-    def _remember(self, units: list[str]) -> None:
+    def _record_stopped(self, units: list[str]) -> None:
         self._write(self._host.path(_STOPPED), "".join(f"{unit}\n" for unit in units))
 
     def _write(self, path: Path, text: str) -> None:
