@@ -71,6 +71,8 @@ def test_the_same_layout_gives_the_same_plan(data):
         (LAYOUT.replace("3g: 1", "1g.5gb.me: 1"), "write it like 1g.5gb+me"),
         (LAYOUT.replace("Unavailable: 1", "Unavailable: 0"), "to stop, set paused: true"),
         (LAYOUT.replace("reboot: IfNeeded", "drainTimeout: 10"), "like 90s, 10m or 1h30m"),
+        (LAYOUT.replace("reboot: IfNeeded", r'drainTimeout: "9m\n"'), "like 90s, 10m or 1h30m"),
+        (LAYOUT.replace("Unavailable: 1", r'Unavailable: "9%\n"'), "from 1% to 100%"),
         (LAYOUT.replace("reboot: IfNeeded", "reboot: always"), "'Never' or 'IfNeeded'"),
         (LAYOUT.replace("pool:", "nvidia.com/gpu.product:"), "choose GPUs with gpus[].models"),
         (CONFIG.replace("v1", "v2"), "version: must be 'v1'"),

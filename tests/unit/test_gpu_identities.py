@@ -26,6 +26,10 @@ def test_the_rule_follows_the_gpu_when_its_index_moves(device):
     assert [each.mig_enabled for each in plan(device, OTHER, NAMED).targets] == [True, False]
 
 
+def test_a_node_file_may_give_a_uuid_in_capitals():
+    assert not plan(UUID, gpu("H200", uuid=UUID.upper())).targets[0].mig_enabled
+
+
 def test_an_address_that_the_node_lacks_gets_a_warning():
     (warning,) = plan("0000:af:00.0", NAMED).warnings
     assert warning.message == "this node has no GPU 0000:af:00.0."

@@ -199,10 +199,15 @@ async def test_a_fault_of_ours_refuses_nothing(monkeypatch):
     assert "could not be checked" in warning
 
 
-def test_warnings_are_such_as_the_api_server_passes_on():
-    lines = Answer(("a\nb\x1b" + "c" * 5000,) * 50).printable()
-    assert all(line.startswith("a b c") for line in lines)
-    assert sum(len(line) for line in lines) < 4096
+@pytest.mark.parametrize("name", ["a", "a" * 253], ids=len)
+async def test_warnings_are_such_as_the_api_server_passes_on(name, monkeypatch):
+    async def review(*_):
+        return Answer(("a\nb\x1b" + "c" * 5000,) * 50)
+
+    monkeypatch.setattr(layouts.LayoutWebhook, "review", review)
+    lines = await webhooks(h200(), "Warn").review_layout(None, mig_layout(name, HALVED))
+    assert all(line.startswith(f"MigLayout {name} a b c") for line in lines)
+    assert 0 < sum(map(len, lines)) < 4096
 
 
 async def test_the_loop_gets_a_turn_after_each_slice_however_many_requests_wait(monkeypatch):

@@ -37,6 +37,12 @@ def test_a_real_profile_that_the_catalogue_cannot_place_is_a_warning(rule, flags
     assert reasons(rule, *flags) == ([], ["NotChecked"])
 
 
+@pytest.mark.parametrize("model", ["T4", "0x999910DE"])
+def test_instances_for_a_model_with_no_table_are_not_passed_in_silence(model):
+    assert reasons({"instances": {"1g": 9}, "models": [model]}) == ([], ["NotChecked"])
+    assert reasons({"migEnabled": False, "models": [model]}) == ([], [])
+
+
 @pytest.mark.parametrize(
     ("rule", "flags", "reason"),
     [

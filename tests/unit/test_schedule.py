@@ -6,8 +6,9 @@ from migwright.api.miglayout import ScheduleEntry
 from migwright.documents.errors import InputError
 from migwright.layout import schedule
 from migwright.layout.files import from_mig_layout
+from migwright.layout.validation import validate
 from support import cli
-from support.build import mig_layout
+from support.build import gpu, mig_layout, node
 from support.files import EXAMPLES
 
 OFF = {"migEnabled": False}
@@ -118,6 +119,14 @@ def test_validate_checks_every_entry(tmp_path, night, says, models):
     )
     result = cli.run("validate", cli.write(tmp_path / "a.yaml", body), *models)
     assert (result.exit_code, result.stderr.count(says)) == (1, 1)
+
+
+def test_a_mistake_in_rules_that_several_entries_share_is_one_error():
+    rush = {"name": "rush", "start": "09:00", "end": "10:00", "pool": {"spare": {"1g": 1}}}
+    body = mig_layout("a", {"onDemand": ["1g", "1g.10gb"]}, schedule=[rush, NIGHT])
+    at_night = from_mig_layout(body).at(utc("2027-01-04 22:00")).layout
+    errors = validate(at_night, node(gpu("H200")).gpus, "mixed").errors
+    assert [each.field for each in errors] == ["spec.gpus[0].onDemand[1]"]
 
 
 def test_plan_previews_a_switch_of_the_example():

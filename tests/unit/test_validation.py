@@ -129,3 +129,9 @@ def test_built_in_names(name, expected):
 def test_a_built_in_name_of_another_model_suggests_this_ones():
     (error,) = check(builtin.find("all-1g.5gb"), gpu("A100-80GB")).errors
     assert "Did you mean 1g.10gb?" in error.message
+
+
+def test_a_gpu_with_no_known_pci_id_is_listed_by_its_name_alone():
+    table = [{"name": "1g.5gb", "id": 0, "maxInstances": 1, "starts": [0], "size": 1}]
+    (error,) = check(layout({"models": ["A30"], "instances": {}}), gpu("X", profiles=table)).errors
+    assert error.message.endswith("which has 1 x X.")

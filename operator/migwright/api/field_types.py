@@ -21,7 +21,7 @@ NOT_A_DURATION = "must be a duration above zero, like 90s, 10m or 1h30m"
 
 
 def to_timedelta(text: object) -> timedelta:
-    match = re.match(DURATION_PATTERN, text) if isinstance(text, str) else None
+    match = re.fullmatch(DURATION_PATTERN, text) if isinstance(text, str) else None
     hours, minutes, seconds = map(int, match.groups("0")) if match else (0, 0, 0)
     if not hours + minutes + seconds:
         raise ValueError(NOT_A_DURATION)

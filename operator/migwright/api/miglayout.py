@@ -205,7 +205,7 @@ class Rollout(Frozen):
     @pydantic.field_validator("max_unavailable", mode="before")
     @classmethod
     def _is_a_count_or_percentage(cls, value: object) -> object:
-        if (type(value) is int and value > 0) or re.match(PERCENT_PATTERN, str(value)):
+        if (type(value) is int and value > 0) or re.fullmatch(PERCENT_PATTERN, str(value)):
             return value
         if isinstance(value, str) and re.fullmatch("[1-9][0-9]{0,8}", value):
             raise ValueError(f'"{value}" is text: write {value} with no quotes, or a percentage')

@@ -85,15 +85,18 @@ def parse_pci_address(text: str) -> str | None:
     return f"{int(match[2] or '0', 16):04x}:{match[3]}" if match else None
 
 
+def parse_uuid(text: str) -> str | None:
+    """Spell a GPU's UUID as the driver does."""
+    return f"GPU-{text[4:].lower()}" if re.fullmatch(UUID_PATTERN, text) else None
+
+
 def parse_device(device: object) -> int | str:
     """Read what names one GPU of a node: its index, its PCI address or its UUID."""
     if type(device) is int and 0 <= device < MAX_GPUS:
         return device
     if isinstance(device, str):
-        if re.fullmatch(UUID_PATTERN, device):
-            return f"GPU-{device[4:].lower()}"
-        if address := parse_pci_address(device):
-            return address
+        if identity := parse_uuid(device) or parse_pci_address(device):
+            return identity
         if device.isdecimal():
             raise ValueError(
                 f'"{device[:40]}" is text, but an index is a number: remove the quotes'

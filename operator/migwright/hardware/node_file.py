@@ -12,7 +12,7 @@ from migwright.hardware import placement
 from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.inventory import Architecture, Gpu, Instance, Process, by_start
 from migwright.hardware.model_names import words
-from migwright.hardware.names import MAX_GPUS, PciId, parse_pci_address, parse_profile
+from migwright.hardware.names import MAX_GPUS, PciId, parse_pci_address, parse_profile, parse_uuid
 from migwright.hardware.profiles import MAX_AXIS, Start, StoredTable, find_profile, nearest_profile
 from migwright.hardware.strategy import Strategy
 from migwright.hardware.usage import Holder, Usage, host_process
@@ -41,6 +41,11 @@ class GpuEntry(Frozen):
     pods: Pods = ()
     processes: tuple[str, ...] = ()
     profiles: StoredTable = ()
+
+    @pydantic.field_validator("uuid")
+    @classmethod
+    def _as_the_driver_spells_it(cls, text: str | None) -> str | None:
+        return text and (parse_uuid(text) or text)
 
     @pydantic.field_validator("pci_address")
     @classmethod

@@ -56,8 +56,11 @@ def _anywhere(layout: Layout, catalogue: Catalogue) -> Findings:
             warnings.append(_not_checked(rule, model))
         elif cards:
             errors += _fits_no_model(rule, cards)
-        else:
-            errors += [_not_on(rule, each) for each in incomplete[:1]]
+        elif incomplete:
+            errors.append(_not_on(rule, incomplete[0]))
+        elif rule.mig_enabled and all(map(catalogue.knows, models or ())):  # Else it has an error.
+            message = "the catalogue has no such GPU with MIG, so the rule was not checked."
+            warnings.append(Problem(reason="NotChecked", field=rule.fields.models, message=message))
     return Findings(tuple(errors), tuple(warnings))
 
 

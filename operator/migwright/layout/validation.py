@@ -42,7 +42,8 @@ def validate(layout: Layout, gpus: Sequence[Gpu], strategy: Strategy) -> Validat
     """A mistake in any entry of a schedule is an error now, and not only when that entry opens."""
     now = _validate(layout, gpus, strategy)
     later = (_validate(each, gpus, strategy).errors for each in layout.at_other_times)
-    if errors := tuple(itertools.chain(*later)):
+    # Entries that replace only the pool share their rules, and so would repeat an error.
+    if errors := dict.fromkeys(itertools.chain(*later)):
         return Validated(errors=(*now.errors, *errors), warnings=now.warnings)
     return now
 
@@ -126,7 +127,7 @@ def _unknown_address(rules: Sequence[Rule], gpus: Sequence[Gpu]) -> Problem | No
 def _nothing_matched(rules: Sequence[Rule], gpus: Sequence[Gpu]) -> Problem:
     def identify(gpu: Gpu) -> str:
         facts = [f"PCI id {gpu.pci_id}"] * bool(gpu.pci_id) + ["no MIG"] * (not gpu.mig_capable)
-        return f"{gpu.name} ({', '.join(facts)})"
+        return f"{gpu.name} ({', '.join(facts)})" if facts else gpu.name
 
     first = rules[0]
     found = f"{len(gpus)} x {some_of(map(identify, gpus))}" if gpus else "none"

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 MAX_LINES = 8
-MAX_LINE_LENGTH = 480  # The API server cuts warnings short once they add up to 4,096 characters.
+MAX_LINE_LENGTH = 510  # The API server cuts warnings short once they add up to 4,096 characters.
 
 
 class Answer(NamedTuple):
@@ -11,7 +11,7 @@ class Answer(NamedTuple):
     """The warnings, or the reasons for the refusal."""
     refused: bool = False
 
-    def printable(self) -> list[str]:
-        """The API server drops a warning that holds a control character."""
+    def printable(self, subject: str) -> list[str]:
+        """Each line after its subject. The API server drops one that holds a control character."""
         lines = ("".join(c if c.isprintable() else " " for c in line) for line in self.lines)
-        return [line[:MAX_LINE_LENGTH] for line in lines][:MAX_LINES]
+        return [f"{subject} {line}"[:MAX_LINE_LENGTH] for line in lines][:MAX_LINES]

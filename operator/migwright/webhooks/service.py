@@ -44,7 +44,7 @@ class Webhooks:
         except Exception:  # kopf would take a fault of ours for a refusal.
             log.exception("could not review a layout", layout=name)
             answer = Answer(("could not be checked. See the log of migwright's controller.",))
-        lines = [f"MigLayout {name} {line}" for line in answer.printable()]
+        lines = answer.printable(f"MigLayout {name}")
         if answer.refused and self._denies and not is_exempt:
             log.info("refused a layout", layout=name, cause=lines[0])
             raise kopf.AdmissionError("\n".join(lines), code=403)
