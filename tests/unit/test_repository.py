@@ -43,10 +43,16 @@ def test_troubleshooting_has_one_entry_for_each_reason():
 
 
 def test_every_link_in_the_docs_leads_somewhere():
-    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
                 assert anchor in [each.replace(" ", "-") for each in headings], (page, anchor)
+
+
+def test_every_module_that_the_docs_name_exists():
+    for page in ROOT.glob("docs/*.md"):
+        for path in re.findall(r"`(\w+/[\w/*]+\.py)`", page.read_text()):
+            assert [*ROOT.glob(path), *ROOT.glob(f"operator/migwright/{path}")], (page, path)
