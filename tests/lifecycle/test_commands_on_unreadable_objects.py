@@ -8,7 +8,7 @@ from migwright.api import labels
 from migwright.cli.actions.uninstall import uninstall
 from migwright.kube import objects
 from migwright.kube.client import DEPLOYMENTS, MIG_NODES, NODES
-from support.build import sevens
+from support.build import mig_layout, sevens
 
 
 @pytest.fixture
@@ -110,3 +110,33 @@ async def test_uninstall_releases_a_node_that_cannot_be_read(world, make_unreada
 
     assert "unschedulable" not in (await world.api.get(NODES, node.name))["spec"]
     assert await world.api.get(MIG_NODES, node.name) is None
+
+
+async def test_a_mig_node_that_cannot_be_read_is_not_said_to_be_missing(
+    world, kubectl_mig, make_unreadable
+):
+    node = await world.add_node(sevens("H200"))
+    await world.api.patch(NODES, node.name, {"metadata": {"labels": {"pool": node.name}}})
+    make_unreadable("mig_node", node.name)
+    layout = mig_layout("new", {"instances": {"1g": 7}}, selects={"pool": node.name})
+
+    doctor = json.loads((await kubectl_mig("doctor", "-o", "json")).stdout)
+    planned = await kubectl_mig("plan", "-", stdin=json.dumps(layout))
+    drawn = await kubectl_mig("map", node.name)
+
+    assert "agents" not in [each["check"] for each in doctor["findings"]]
+    assert "MigNode cannot be read" in planned.stderr
+    assert f"MigNode {node.name} cannot be read" in drawn.stderr
+
+
+async def test_history_does_without_revisions_that_cannot_be_read(
+    world, kubectl_mig, make_unreadable
+):
+    await world.add_node(sevens("H200"))
+    await world.apply({"instances": {"1g": 7}}, name=world.name)
+    await world.all_say("Applied")
+    make_unreadable("mig_layout", world.name)
+
+    listed = await kubectl_mig("history", world.name)
+
+    assert (listed.exit_code, "cannot be read" in listed.stderr) == (0, True)

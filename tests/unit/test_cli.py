@@ -29,6 +29,12 @@ def test_plan_draws_each_gpu_before_and_after():
     ]
 
 
+def test_plan_reports_an_invalid_layout_that_selects_no_node_of_the_cluster_file():
+    layout = mig_layout("wrong", {"instances": {"1g": 1}, "migEnabled": False}, selects={"a": "b"})
+    result = cli.run("plan", "-", "--cluster-file", EXAMPLES / "cluster.yaml", stdin=text(layout))
+    assert (result.exit_code, result.stderr.startswith("error: ")) == (1, True)
+
+
 def test_plan_is_coloured_on_a_terminal(monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")

@@ -20,6 +20,7 @@ def subjects(context: typer.Context, incomplete: str) -> list[str]:
 
 
 def _names(context: typer.Context, incomplete: str, prefixes: dict[str, str]) -> list[str]:
+    """`prefixes` has the plural of each kind to list, and what to put before its names."""
     import asyncio
 
     from migwright.kube import client
@@ -35,11 +36,10 @@ def _names(context: typer.Context, incomplete: str, prefixes: dict[str, str]) ->
         ):
             namespace = context.params.get("namespace") or Kubeconfig(kubeconfig, name).namespace()
             for kind in (client.MIG_NODES, client.MIG_LAYOUTS, client.PODS):
-                if (prefix := prefixes.get(kind.plural)) is not None:
-                    page = await api.request(
-                        "GET", kind.path(f"{namespace}/" * (kind is client.PODS))
-                    )
-                    found += [prefix + each["metadata"]["name"] for each in page["items"]]
+                if kind.plural in prefixes:
+                    scope = f"{namespace}/" if kind is client.PODS else ""
+                    items = (await api.request("GET", kind.path(scope)))["items"]
+                    found += [prefixes[kind.plural] + each["metadata"]["name"] for each in items]
         return found
 
     try:

@@ -1,4 +1,4 @@
-"""What every command shares: options, reading files, and how it fails."""
+"""What every command shares: options, reading files, and how it reports and fails."""
 
 import contextlib
 import enum
@@ -63,6 +63,10 @@ def diagnostic(kind: str, message: object) -> str:
     return wrap(text, columns) if columns else text
 
 
+def warn(message: object) -> None:
+    print(diagnostic("warning", message), file=sys.stderr)
+
+
 def fail(message: object, status: int = FAILED) -> NoReturn:
     print(diagnostic("error", message), file=sys.stderr)
     raise typer.Exit(status)
@@ -98,6 +102,7 @@ def emit(data: object, output: Output) -> None:
 def report_objects(names: list[str], what: str, output: Output) -> None:
     """Say what a command did to these objects."""
     if output is Output.TEXT:
-        print(*(f"{name} {what}\n" for name in names), sep="", end="")
+        for name in names:
+            print(name, what)
     else:
         emit({"objects": names}, output)

@@ -1,18 +1,25 @@
 """The layouts and the GPU models that a user names on the command line."""
 
+import re
 from collections.abc import Sequence
 
 from migwright.cli import common
-from migwright.cli.common import WRONG_USE, fail
+from migwright.cli.common import WRONG_USE, fail, failing_on
 from migwright.documents.errors import InputError
 from migwright.hardware import node_file
-from migwright.hardware.catalogue import Catalogue
+from migwright.hardware.catalogue import Catalogue, load_catalogue
 from migwright.hardware.names import MAX_GPUS
 from migwright.hardware.node_file import GpuEntry, GpuNode, NodeFile
 from migwright.hardware.strategy import Strategy
 from migwright.layout.files import NamedLayout, read_layouts
 from migwright.layout.rules import Layout
 from migwright.text import did_you_mean, some_of
+
+
+def catalogue() -> Catalogue:
+    """The GPU models, with the user's own from $MIGWRIGHT_PROFILES."""
+    with failing_on(InputError):
+        return load_catalogue()
 
 
 def read(file: str, config: str | None) -> list[NamedLayout]:
@@ -36,13 +43,14 @@ def read_one(file: str, config: str | None) -> NamedLayout:
 
 
 def node_of(models: Sequence[str], strategy: Strategy, catalogue: Catalogue) -> GpuNode:
+    """The node that the options `--gpu MODEL[=COUNT]` describe."""
     entries: list[GpuEntry] = []
     for text in models:
         model, equals, count = text.partition("=")
-        number = int(count) if count.isdecimal() and len(count) < 4 else int(not equals)
-        if not 0 < number <= MAX_GPUS - len(entries):
+        count = count if equals else "1"
+        if not (re.fullmatch(r"\d{1,3}", count) and 0 < int(count) <= MAX_GPUS - len(entries)):
             raise InputError(f"a node has 1 to {MAX_GPUS} GPUs", field=f"--gpu {text}")
-        entries += [GpuEntry(model=model)] * number
+        entries += [GpuEntry(model=model)] * int(count)
     try:
         return node_file.resolve(NodeFile(strategy=strategy, gpus=tuple(entries)), catalogue)
     except InputError as error:

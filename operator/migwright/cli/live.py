@@ -18,6 +18,7 @@ from migwright.kube.cache import Cache
 from migwright.view.cluster import ClusterView
 
 T = TypeVar("T")
+CONTROLLER_SELECTOR = f"{labels.APP}=migwright,{labels.COMPONENT}=controller"
 _MAY_NOT_READ = re.compile(r"cannot (get|list|watch) resource")
 _VIEWER_ADVICE = (
     "The chart's ClusterRole migwright-viewer has every right that the read-only commands need. "
@@ -105,8 +106,8 @@ async def _connected(kubeconfig: Path | None, context: str | None) -> AsyncItera
 
 async def _settings(api: client.Api) -> Settings:
     """The controller's settings, read from its Deployment."""
-    selector = f"{labels.APP}=migwright,{labels.COMPONENT}=controller"
-    for deployment in [each async for each in api.each(client.DEPLOYMENTS, selector=selector)]:
+    deployments = api.each(client.DEPLOYMENTS, selector=CONTROLLER_SELECTOR)
+    for deployment in [each async for each in deployments]:
         for variable in deployment["spec"]["template"]["spec"]["containers"][0].get("env", ()):
             if variable["name"] == "MIGWRIGHT_SETTINGS":
                 return Settings.from_stored(json.loads(variable["value"]))

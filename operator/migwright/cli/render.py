@@ -1,6 +1,5 @@
 """GPUs as bars of slices, and the tables and messages around them."""
 
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.console import Console
@@ -50,10 +49,6 @@ def show_problems(where: str, errors: Sequence[Problem], warnings: Sequence[Prob
             out.print(line, soft_wrap=True)
 
 
-def warn(message: str) -> None:
-    print(diagnostic("warning", message), file=sys.stderr)
-
-
 def bar(gpu: Gpu, state: GpuState, styles: Mapping[Placement, str], usage: Usage) -> Text:
     """Draw a GPU along its placement axis. Instances with no style are drawn as kept."""
     if not state.mig_enabled:
@@ -78,17 +73,19 @@ def bar(gpu: Gpu, state: GpuState, styles: Mapping[Placement, str], usage: Usage
 
 
 def profile_table(rows: profiles.Table) -> Table:
-    headings = ("PROFILE", "ID", "MAX", "GIB", "SMS", "SIZE", "STARTS", "DEC/ENC/JPEG/OFA")
-    drawn = Table(*headings, box=None, pad_edge=False)
-    for each in rows:
-        e = each.engines
-        cells = (
-            *(each.name, each.id, each.max_instances, each.memory_gib, each.sms, each.size),
-            ",".join(map(str, each.starts)),
-            e and f"{e.dec}/{e.enc}/{e.jpeg}/{e.ofa}",
-        )
-        drawn.add_row(*("?" if cell is None else str(cell) for cell in cells))
-    return drawn
+    def cells(row: profiles.Profile) -> list[object]:
+        starts = ",".join(map(str, row.starts))
+        engines = (has := row.engines) and f"{has.dec}/{has.enc}/{has.jpeg}/{has.ofa}"
+        facts = (row.name, row.id, row.max_instances, row.memory_gib, row.sms, row.size)
+        return ["?" if each is None else each for each in (*facts, starts, engines)]
+
+    headings = ("profile", "id", "max", "gib", "sms", "size", "starts", "dec/enc/jpeg/ofa")
+    return table(headings, map(cells, rows))
+
+
+def pool_table(rows: Iterable[PoolStatus]) -> Table:
+    columns = ("profile", "total", "minimum", "free", "spare", "waiting")
+    return table(columns, ([getattr(row, each) for each in columns] for row in rows))
 
 
 def show_gpus(out: Console, gpus: Iterable[Gpu], usage: Usage) -> None:
@@ -102,9 +99,8 @@ def _problem_lines(kind: str, where: str, problems: Sequence[Problem]) -> Iterat
     """Say once what is the same on several GPUs."""
     alike: dict[tuple[str, str], list[Problem]] = {}
     for each in problems:
-        alike.setdefault((each.field, each.message.replace(f"GPU {each.gpu} ", "")), []).append(
-            each
-        )
+        without_gpu = each.message.replace(f"GPU {each.gpu} ", "")
+        alike.setdefault((each.field, without_gpu), []).append(each)
     for first, *others in alike.values():
         gpus = ", ".join(str(each.gpu) for each in others)
         also = f" The same goes for GPU {gpus}." if others else ""
@@ -122,8 +118,3 @@ def _names(placed: Placement) -> list[str]:
         return [placed.profile, short]
     parts = "+".join(f"{size}c" for size in placed.compute) or "0c"
     return [f"{placed.profile} ({parts})", f"{short} ({parts})", short]
-
-
-def pool_table(rows: Iterable[PoolStatus]) -> Table:
-    columns = ("profile", "total", "minimum", "free", "spare", "waiting")
-    return table(columns, ([getattr(row, each) for each in columns] for row in rows))

@@ -67,9 +67,13 @@ def with_failure(entry: Entry, reason: str, message: str) -> Entry:
 
 
 def added(entries: Sequence[Entry], new: Entry) -> tuple[Entry, ...]:
-    """Each kind of change has its own share, so the frequent ones do not push out the rare."""
+    """The history with a new entry, less the oldest entries that no longer fit.
+
+    Each kind of change has its own share, so the frequent ones do not push out the rare.
+    """
     if any(each.but(ended=new.ended) == new for each in entries):
-        return tuple(entries)  # It was written, and then the change could not be ended.
+        # An earlier attempt wrote this entry, and then failed to end the change.
+        return tuple(entries)
     kept = [*(each for each in entries if each.id != new.id), new]
     sizes = {each.id: len(each.model_dump_json(exclude_none=True).encode()) for each in kept}
     while len(kept) > 1:
@@ -91,6 +95,7 @@ def _kind(entry: Entry) -> tuple[Trigger, bool]:
 
 
 def _present(change: Change, report: Report | None) -> Iterable[GpuState]:
+    """The state of the change's GPUs now, as far as that is known."""
     if not change.orders or report is None or report.error:
         return change.before
     reported = {gpu.uuid: gpu.state for gpu in report.gpus}

@@ -51,7 +51,8 @@ def _trigger(seen: Observed, source: Source, change: Change) -> Trigger:
         return Trigger(change.cause.value)
     if drift.is_repair(seen):
         return Trigger.DRIFT
-    # Every edit of the rules gives new digests, so only the clock leads from one of these.
+    # An edit of the rules changes the digest of every schedule entry. So if the node was verified
+    # at one of the present digests, only the time can have changed.
     at_other_times = (
         dataclasses.replace(source, layout=source.layout.during(each.entry)).digest
         for each in source.layout.at_other_times

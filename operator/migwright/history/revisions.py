@@ -15,9 +15,10 @@ def current(layout: MigLayout) -> Revision:
     """The present spec, with the edit that made it."""
     live, earlier = layout.revision, _earlier(layout)
     if stored := next((e for e in layout.status.revisions or () if e.number == live.number), None):
-        # Its fields may have changed hands since, with no change to the spec.
+        # Another field manager may have taken its fields over since, with no change to the spec.
         return live.but(edit=stored.edit.but(change_cause=live.edit.change_cause))
-    # The API server records who sets a field, but not who removes one.
+    # The API server records who sets a field, but not who removes one. After an edit that only
+    # removed fields, it still names the edit before, so the author is unknown.
     is_old = live.edit.time in [each.edit.time for each in earlier]
     if is_old and _is_part_of(json.loads(live.spec), json.loads(earlier[-1].spec)):
         return live.but(edit=live.edit.but(manager=None, time=None))

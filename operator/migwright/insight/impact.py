@@ -78,6 +78,8 @@ def on_node(
         error = Problem(reason=str(reason), message=message)
         return NodePreview(GpuNode(name, "mixed", ()), Plan(errors=(error,)))
 
+    if view.has_unreadable_mig_node(name) and (verdict := view.verdict(name)):
+        return unknown(verdict.reason, verdict.message)
     if name not in view.mig_nodes:
         return unknown(
             Reason.AGENT_UNAVAILABLE,
@@ -96,12 +98,13 @@ def on_node(
     node = holders.gpu_node(
         blockers.with_foreseen_refusals(seen), report, seen.record.strategy, disruption
     )
-    return preview(named, node, tuple(_blocks(view, seen, named, labelled=labelled)))
+    return preview(named, node, tuple(_obstacles(view, seen, named, labelled=labelled)))
 
 
-def _blocks(
+def _obstacles(
     view: ClusterView, seen: Observed, named: NamedLayout, *, labelled: bool
 ) -> Iterator[Problem]:
+    """What in the cluster would keep the node from changing, whatever the plan is."""
     other = neighbours.other_manager(seen, named.layout)
     for verdict in filter(None, (other, neighbours.busy_once_cordoned(seen.node))):
         yield Problem(reason=str(verdict.reason), message=verdict.message)

@@ -36,7 +36,7 @@ class _Cluster:
 
     scheduler: Scheduler
     occupants: Mapping[str, Sequence[Occupant]]
-    """Of each node that would count towards the pool."""
+    """The pods with GPUs on each node that would count towards the pool."""
     limits: EvictionLimits
     paused: Collection[str] = ()
     mode_stuck: Collection[str] = ()
@@ -111,9 +111,9 @@ def _with_pool(named: NamedLayout, impact: Impact, cluster: _Cluster) -> Impact:
     assert named.layout.pool is not None
     members = [each for each in impact.nodes if each.node.name in cluster.occupants]
     capacities = [_capacity(named, each, cluster) for each in members]
-    terms = Pools({named.name: named.layout.pool}, cluster.limits)
+    totals = Pools({named.name: named.layout.pool}, cluster.limits)
     nodes = [*capacities, *cluster.other_nodes]
-    decision = demand.decide(cluster.waiting, nodes, cluster.scheduler, terms)
+    decision = demand.decide(cluster.waiting, nodes, cluster.scheduler, totals)
 
     cuts = {cut.node: cut for cut in (*decision.cuts, *decision.later)}
     previews = [_with_cut(each, cuts.get(each.node.name)) for each in impact.nodes]

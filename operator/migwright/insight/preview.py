@@ -84,15 +84,16 @@ class Impact:
         }
 
 
-def preview(named: NamedLayout, node: GpuNode, blocks: tuple[Problem, ...] = ()) -> NodePreview:
+def preview(named: NamedLayout, node: GpuNode, obstacles: Sequence[Problem] = ()) -> NodePreview:
+    """The `obstacles` that the caller knows of become warnings, beside those of the plan."""
     policy = named.policy or Policy()
     plan = plan_layout(named.layout, node, PlanOptions(drain=policy.disruption.evict == "Node"))
-    warnings = (*plan.warnings, *blocks, *_obstacles(plan, policy))
+    warnings = (*plan.warnings, *obstacles, *_obstacles_of(plan, policy))
     evicts = bool(plan.victims) and policy.disruption.evict in ("Affected", "Node")
     return NodePreview(node, dataclasses.replace(plan, warnings=warnings), evicts)
 
 
-def _obstacles(plan: Plan, policy: Policy) -> Iterator[Problem]:
+def _obstacles_of(plan: Plan, policy: Policy) -> Iterator[Problem]:
     if plan.reboots and policy.disruption.reboot == "Never":
         message = "the MIG mode cannot switch without a reboot. Set it to IfNeeded."
         yield Problem(reason="RebootRequired", field="spec.disruption.reboot", message=message)

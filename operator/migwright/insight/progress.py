@@ -19,9 +19,8 @@ class Row:
 
     def to_json(self) -> Json:
         since = self.since and self.since.isoformat()
-        return {"name": self.name, "layout": self.layout, "since": since} | dataclasses.asdict(
-            self.verdict
-        )
+        verdict = dataclasses.asdict(self.verdict)
+        return {"name": self.name, "layout": self.layout, "since": since, **verdict}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +77,7 @@ def _of_layout(view: ClusterView, name: str) -> Row:
     layout = view.layouts[name]
     if layout.status.observed_generation != layout.generation:
         return Row(name, name, _NOT_YET_SEEN)
+    # The controller writes Ready first, and then Stalled or Reconciling if one of them holds.
     ready, last = layout.status.conditions[0], layout.status.conditions[-1]
     phases = {"Stalled": Phase.STALLED, "Reconciling": Phase.WAITING}
     phase = phases.get(last.type, Phase.READY if ready.status == "True" else Phase.UNKNOWN)

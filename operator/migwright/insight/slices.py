@@ -41,11 +41,17 @@ def node_map(seen: Observed) -> NodeMap:
     return NodeMap(seen, holders.gpu_node(seen, report, strategy, policy))
 
 
+def mig_capable_gpus(seen: Observed) -> list[Gpu]:
+    """From the agent's last report, however old that is."""
+    return [gpu for gpu in seen.report.gpus if gpu.profiles] if seen.report else []
+
+
 def describe_gpu(node: GpuNode, gpu: Gpu) -> Json:
     def users(start: int | None) -> list[str]:
         return sorted(holder.name for holder in node.usage.on(gpu, start))
 
-    # A pod that knows its instance by index pins the GPU, but does not use all of it.
+    # A pod that was given its instance by index also counts as a holder of the whole GPU, since any
+    # change could renumber that instance. It is shown only on the instance.
     on_instances = {name for each in gpu.placements for name in users(each.start)}
     whole = [name for name in users(None) if name not in on_instances]
     slices = whole_gpu(gpu.profiles).slices if gpu.profiles else 0

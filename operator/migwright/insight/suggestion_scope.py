@@ -1,5 +1,6 @@
 """Which MigLayout a suggestion replaces, and which pods it is for."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
@@ -31,13 +32,13 @@ def asked_for(view: ClusterView, nodes: Sequence[GpuNode]) -> Counter[str]:
     asked: Counter[str] = Counter()
     for node in nodes:  # Time-sliced replicas share a device.
         for resource, count in capacity.requested(view.on(node.name, Pod)).items():
-            asked[profile_name(resource)] += -(-count // node.replicas)
+            asked[profile_name(resource)] += math.ceil(count / node.replicas)
     scheduler = scheduler_of(view)
     fits: dict[Hashable, bool] = {}
     for pod in (pod for pod in view.pods.values() if pod.waiting):
-        likeness = scheduler.equivalence_class(pod)
-        if likeness not in fits:
-            fits[likeness] = any(scheduler.fits(pod, node.name) for node in nodes)
-        if fits[likeness]:
+        alike = scheduler.equivalence_class(pod)
+        if alike not in fits:
+            fits[alike] = any(scheduler.fits(pod, node.name) for node in nodes)
+        if fits[alike]:
             asked.update({profile_name(r): n for r, n in capacity.requested([pod]).items()})
     return asked

@@ -1,31 +1,32 @@
 """`retry`, `pause` and `resume` each set an annotation, on which the controller acts."""
 
-from datetime import UTC, datetime
-
 from migwright.api import labels
-from migwright.cli.common import WRONG_USE, fail
-from migwright.kube.client import (
-    MIG_LAYOUTS,
-    MIG_NODES,
-    Api,
-    Kind,
-    key_of,
-)
+from migwright.cli import live, subjects
+from migwright.cli.common import WRONG_USE, fail, warn
+from migwright.kube.client import MIG_LAYOUTS, MIG_NODES, Api, Kind, key_of
 from migwright.text import did_you_mean
 
 
 async def retry(api: Api, target: str) -> list[str]:
     _, nodes = await _resolve(api, target)
-    return await _annotate(api, MIG_NODES, nodes, labels.RETRY, datetime.now(UTC).isoformat())
+    return await _annotate(api, MIG_NODES, nodes, labels.RETRY, live.now().isoformat())
 
 
 async def set_pause(api: Api, target: str | None, *, paused: bool) -> list[str]:
     layouts, nodes = await _resolve(api, target)
     value = "true" if paused else None
     done = await _annotate(api, MIG_LAYOUTS, layouts, labels.PAUSE, value)
+    if not paused:
+        await _warn_if_paused_by_spec(api, layouts)
     if target and layouts:
         return done  # A layout's pause covers its nodes, including those that join later.
     return done + await _annotate(api, MIG_NODES, nodes, labels.PAUSE, value)
+
+
+async def _warn_if_paused_by_spec(api: Api, layouts: list[str]) -> None:
+    async for body in api.each(MIG_LAYOUTS):
+        if (name := key_of(body)) in layouts and body["spec"].get("paused"):
+            warn(f"MigLayout {name} stays paused until you set paused: false in its spec")
 
 
 async def _resolve(api: Api, target: str | None) -> tuple[list[str], list[str]]:
@@ -34,9 +35,9 @@ async def _resolve(api: Api, target: str | None) -> tuple[list[str], list[str]]:
     nodes = {key_of(body): body["status"].get("layout") async for body in api.each(MIG_NODES)}
     if target is None:
         return layouts, list(nodes)
-    kind, _, name = target.rpartition("/")
-    is_node = name in nodes and kind in ("", "node", "mignode")
-    is_layout = name in (*layouts, *nodes.values()) and kind in ("", "layout", "miglayout")
+    kind, name = subjects.split(target)
+    is_node = name in nodes and kind in (None, subjects.NODE)
+    is_layout = name in (*layouts, *nodes.values()) and kind in (None, subjects.LAYOUT)
     if is_node and is_layout:
         fail(f"write node/{name} or layout/{name}: it could be either", WRONG_USE)
     if not (is_node or is_layout):
@@ -44,7 +45,9 @@ async def _resolve(api: Api, target: str | None) -> tuple[list[str], list[str]]:
         fail(f"no MIG node or layout is named {target}.{hint}")
     if is_node:
         return [], [name]
-    return [name] * (name in layouts), [node for node, layout in nodes.items() if layout == name]
+    # A built-in layout, or one from the ConfigMap, has nodes but no MigLayout.
+    its_nodes = [node for node, layout in nodes.items() if layout == name]
+    return [name] if name in layouts else [], its_nodes
 
 
 async def _annotate(

@@ -1,23 +1,16 @@
 """Give a node back to its administrator, with no help from the controller."""
 
-from datetime import UTC, datetime
-
 import tenacity
 
 from migwright.api import labels
 from migwright.api.mighistory import Result
 from migwright.api.orders import Outcome
 from migwright.change.marks import marks_patch
-from migwright.cli import render
-from migwright.cli.common import fail
+from migwright.cli import live
+from migwright.cli.common import fail, warn
 from migwright.documents.models import Json
 from migwright.kube import histories, objects
-from migwright.kube.client import (
-    MIG_NODES,
-    NODES,
-    Api,
-    ApiError,
-)
+from migwright.kube.client import MIG_NODES, NODES, Api, ApiError
 
 _retry_on_conflict = tenacity.retry(
     retry=tenacity.retry_if_exception(lambda e: isinstance(e, ApiError) and e.status == 409),
@@ -35,13 +28,8 @@ async def release(api: Api, name: str, *, force: bool) -> None:
     if (node := await api.get(NODES, name)) is None:
         fail(f"no node is named {name}")
     if body := await api.get(MIG_NODES, name):
-        changing = False if force else is_changing_gpus(body)
-        if changing is None:
-            fail(f"MigNode {name} cannot be read, so its agent may be at work: give --force")
-        if changing:
-            raise AgentAtWork(
-                f"the agent on {name} is changing its GPUs: wait for that, or give --force"
-            )
+        if not force:
+            _require_idle_agent(name, body)
         # One write pauses the node and withdraws its order, unless the agent has just begun it.
         metadata = {
             "resourceVersion": body["metadata"]["resourceVersion"],
@@ -54,14 +42,24 @@ async def release(api: Api, name: str, *, force: bool) -> None:
         await api.patch(NODES, name, patch)
 
 
+def _require_idle_agent(name: str, mig_node: Json) -> None:
+    changing = is_changing_gpus(mig_node)
+    if changing is None:
+        fail(f"MigNode {name} cannot be read, so its agent may be at work: give --force")
+    if changing:
+        raise AgentAtWork(
+            f"the agent on {name} is changing its GPUs: wait for that, or give --force"
+        )
+
+
 async def _add_to_history(api: Api, mig_node: Json, node_uid: str) -> None:
     """The controller never sees this change end, so it cannot write the entry."""
-    now = datetime.now(UTC).replace(microsecond=0)
+    now = live.now().replace(microsecond=0)
     try:
         if entry := await histories.under_way(api, mig_node, now):
             await histories.add(api, entry.but(result=Result.RELEASED, ended=now), node_uid)
     except (ApiError, ValueError) as error:
-        render.warn(f"the change could not be added to the history: {error}")
+        warn(f"the change could not be added to the history: {error}")
 
 
 def is_changing_gpus(body: Json) -> bool | None:
@@ -74,7 +72,7 @@ def is_changing_gpus(body: Json) -> bool | None:
     if not (change and change.order and progress) or change.order.reboot:
         return False
     started = progress.id == change.order.id and progress.outcome is Outcome.STARTED
-    return started and datetime.now(UTC) < change.deadline
+    return started and live.now() < change.deadline
 
 
 def _undo_marks(node: Json) -> Json:

@@ -7,7 +7,7 @@ import sys
 from migwright.api.edits import CHANGE_CAUSE
 from migwright.api.miglayout_status import Revision
 from migwright.cli import live, render
-from migwright.cli.common import Output, emit, fail, failing_on, printable
+from migwright.cli.common import Output, emit, fail, failing_on, printable, warn
 from migwright.cli.views.plan import describe_schedule, show_impact
 from migwright.documents import yaml_files
 from migwright.documents.errors import InputError
@@ -61,7 +61,7 @@ async def undo(api: Api, name: str, number: int | None, output: Output, *, dry_r
     owner = gitops_owner(body["metadata"])
     if owner:
         sys.stdout.flush()
-        render.warn(
+        warn(
             f"{owner} manages MigLayout {name} and may put revision {layout.generation} back, "
             "which would change the GPUs again. Revert the commit in Git, or suspend the sync."
         )

@@ -5,6 +5,7 @@ import contextlib
 import time
 
 from migwright.api import labels
+from migwright.cli import live
 from migwright.cli.actions.release import AgentAtWork, is_changing_gpus, release
 from migwright.kube.client import DEPLOYMENTS, MIG_NODES, NODES, PODS, Api, key_of
 
@@ -27,7 +28,7 @@ async def release_all(api: Api, deadline: float) -> None:
         if name in changing or labels.UNDO in metadata.get("annotations", {}):
             # An unreadable MigNode stays unreadable, so waiting would only delay the other nodes.
             await _release_when_idle(api, name, 0 if changing.get(name) is None else deadline)
-        # Both would go stale.
+        # With no controller to keep them current, this label and this annotation would mislead.
         stale = {"labels": labels.ISOLATION, "annotations": labels.DISCOVERED}
         if patch := {
             part: {key: None} for part, key in stale.items() if key in metadata.get(part, ())
@@ -47,6 +48,6 @@ async def _release_when_idle(api: Api, name: str, deadline: float) -> None:
 
 
 async def _controller_runs(api: Api, deployment: str) -> bool:
-    selector = f"{labels.APP}=migwright,{labels.COMPONENT}=controller"
-    namespace = PODS.path(f"{deployment.partition('/')[0]}/")
-    return bool((await api.request("GET", namespace, query={"labelSelector": selector}))["items"])
+    namespace, query = deployment.partition("/")[0], {"labelSelector": live.CONTROLLER_SELECTOR}
+    pods = await api.request("GET", PODS.path(f"{namespace}/"), query=query)
+    return bool(pods["items"])

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from migwright.cli.common import FAILED, group, printable, shown_name
+from migwright.cli.common import FAILED, diagnostic, group, shown_name
 from migwright.cli.options import ConfigOption, FileArgument
 
 app = group()
@@ -45,5 +45,5 @@ def command(file: FileArgument, config: ConfigOption = None) -> None:
             )
     print("---\n".join(converted.values()), end="")
     for kind, note in dict.fromkeys(notes):
-        print(printable(f"{kind}: {shown_name(file)}: {note}"), file=sys.stderr)
+        print(diagnostic(kind, f"{shown_name(file)}: {note}"), file=sys.stderr)
     raise typer.Exit(FAILED if any(kind == "error" for kind, _ in notes) else 0)

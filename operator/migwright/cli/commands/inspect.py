@@ -28,11 +28,11 @@ def command(output: OutputOption = Output.TEXT) -> None:
         gpus = Reader(Host.from_environment(), catalogue).read()
         described = node_file.describe(socket.gethostname(), gpus)
         if output is not Output.TEXT:
-            return emit(described, output)
+            emit(described, output)
+            return
         usage = node_file.resolve(schema.parse(node_file.NodeFile, described), catalogue).usage
     out = render.console()
     render.show_gpus(out, gpus, usage)
     for name, table in dict.fromkeys((gpu.name, gpu.profiles) for gpu in gpus if gpu.profiles):
         out.print(f"\n{name}", style="bold")
         out.print(render.profile_table(table))
-    return None

@@ -5,13 +5,7 @@ from typing import Annotated
 
 import typer
 
-from migwright.cli.common import (
-    ContextOption,
-    KubeconfigOption,
-    Output,
-    OutputOption,
-    group,
-)
+from migwright.cli.common import ContextOption, KubeconfigOption, Output, OutputOption, group
 from migwright.cli.options import ConfigOption, FileArgument
 
 app = group()

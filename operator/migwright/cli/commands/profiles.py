@@ -32,33 +32,25 @@ def list_models(output: OutputOption = Output.TEXT) -> None:
     Example:
       migwright profiles list
     """
-    from rich.table import Table
-
-    from migwright.cli import render
-    from migwright.documents.errors import InputError
-    from migwright.hardware.catalogue import load_catalogue
+    from migwright.cli import inputs, render
     from migwright.hardware.profiles import whole_gpu
 
-    with failing_on(InputError):
-        models = load_catalogue().models
+    models = inputs.catalogue().models
     if output is not Output.TEXT:
-        return emit({"models": [model.to_json() for model in models]}, output)
-    table = Table(
-        "MODEL", "SMALLEST", "LARGEST", "EVIDENCE", "PCI DEVICE", box=None, pad_edge=False
-    )
+        emit({"models": [model.to_json() for model in models]}, output)
+        return
+    rows = []
     for model in models:
         smallest = min(model.profiles, key=lambda each: (each.size, each.suffix))
-        devices = " ".join(each[2:6] for each in model.pci_ids)
         whole = whole_gpu(model.profiles)
-        table.add_row(printable(model.key), smallest.name, whole.name, model.evidence, devices)
-    return render.console().print(table)
+        devices = " ".join(each[2:6] for each in model.pci_ids)  # 2335 of 0x233510DE.
+        rows.append((model.key, smallest.name, whole.name, model.evidence, devices))
+    headings = ("model", "smallest", "largest", "evidence", "pci device")
+    render.console().print(render.table(headings, rows))
 
 
 @app.command()
-def show(
-    model: ModelArgument,
-    output: OutputOption = Output.TEXT,
-) -> None:
+def show(model: ModelArgument, output: OutputOption = Output.TEXT) -> None:
     """Show a model's profiles and where they can be placed.
 
     \b
@@ -70,13 +62,14 @@ def show(
 
     found = _find(model)
     if output is not Output.TEXT:
-        return emit(found.to_json(), output)
+        emit(found.to_json(), output)
+        return
     out = render.console()
     out.print(printable(found.key), style="bold")
     out.print(printable(", ".join((*found.product_names, *found.pci_ids))))
     borrowed = f" From a sibling model: {', '.join(found.inferred)}." if found.inferred else ""
     out.print(printable(f"Evidence: {found.evidence} ({EVIDENCE[found.evidence]}).{borrowed}\n"))
-    return out.print(render.profile_table(found.profiles))
+    out.print(render.profile_table(found.profiles))
 
 
 @app.command()
@@ -114,7 +107,8 @@ def layouts(
             }
             for ways in found
         ]
-        return emit({"model": gpu.model, "layouts": listed}, output)
+        emit({"model": gpu.model, "layouts": listed}, output)
+        return
     out = render.console()
     for ways in found:
         out.print(describe_counts(count_devices(ways[0])), style="bold")
@@ -123,7 +117,7 @@ def layouts(
             out.print("   ", render.bar(gpu, state, {}, Usage()), soft_wrap=True)
     others = ", ".join(each.name for each in gpu.profiles if each not in used)
     more = f" --all adds those with {others}." if others else ""
-    return out.print(f"\n{len(found)} layouts, in {sum(map(len, found))} placements.{more}")
+    out.print(f"\n{len(found)} layouts, in {sum(map(len, found))} placements.{more}")
 
 
 @app.command()
@@ -144,7 +138,8 @@ def fit(
     amount = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([mgt])(i?)b?", memory.strip().lower())
     if amount is None:
         fail(f"{memory[:40]!r} is no amount of memory: write it like 20GiB", WRONG_USE)
-    gib = float(amount[1]) * (1024 if amount[3] else 1000) ** (2 + "mgt".index(amount[2])) / 2**30
+    number, prefix, is_binary = amount.groups()
+    gib = float(number) * (1024 if is_binary else 1000) ** {"m": 2, "g": 3, "t": 4}[prefix] / 2**30
     found = _find(model)
     profile = smallest_holding(found.profiles, gib)
     if profile is None:
@@ -153,8 +148,9 @@ def fit(
     resource = resource_name(profile.name, "mixed")
     if output is not Output.TEXT:
         facts = {"profile": profile.name, "memoryGib": profile.memory_gib, "resource": resource}
-        return emit({"model": found.key, **facts}, output)
-    return print(f"{profile.name} holds {profile.memory_text}. Ask for {resource}.")
+        emit({"model": found.key, **facts}, output)
+        return
+    print(f"{profile.name} holds {profile.memory_text}. Ask for {resource}.")
 
 
 @app.command("import")
@@ -178,10 +174,9 @@ def import_transcript(
 
 
 def _find(model: str) -> "GpuModel":
+    from migwright.cli import inputs
     from migwright.documents.errors import InputError
-    from migwright.hardware.catalogue import load_catalogue
 
-    with failing_on(InputError):
-        catalogue = load_catalogue()
+    catalogue = inputs.catalogue()
     with failing_on(InputError, status=WRONG_USE):
         return catalogue.find(model)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from migwright.cli import cluster_names
+from migwright.cli import cluster_names, subjects
 from migwright.cli.common import (
     ContextOption,
     KubeconfigOption,
@@ -39,7 +39,7 @@ def command(
     from migwright.cli import live
     from migwright.cli.actions.release import AgentAtWork, release
 
-    name = node.removeprefix("node/")
+    name = subjects.name_of(subjects.NODE, node)
     with failing_on(AgentAtWork):
         live.run(kubeconfig, context, lambda api: release(api, name, force=force))
     report_objects(

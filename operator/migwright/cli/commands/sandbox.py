@@ -39,14 +39,13 @@ def up(
     """
     extras.require_sandbox()
     from migwright import assets
+    from migwright.cli import inputs
     from migwright.documents import yaml_files
     from migwright.documents.errors import InputError
-    from migwright.hardware.catalogue import load_catalogue
     from migwright.sandbox.cluster_file import read_nodes
 
     cluster = cluster or str(assets.EXAMPLES / "cluster.yaml")
-    with failing_on(InputError):
-        catalogue = load_catalogue()
+    catalogue = inputs.catalogue()
     with failing_on(InputError, file=cluster):
         nodes = read_nodes(yaml_files.load_one(read_file(cluster)), catalogue)
     with failing_on(InputError, file=values or ""):

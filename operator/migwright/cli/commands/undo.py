@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from migwright.cli import cluster_names
+from migwright.cli import cluster_names, subjects
 from migwright.cli.common import ContextOption, KubeconfigOption, Output, OutputOption, group
 
 app = group()
@@ -34,5 +34,5 @@ def command(
     from migwright.cli import live
     from migwright.cli.actions.undo import undo
 
-    name = layout.rpartition("/")[2] if layout.startswith(("layout/", "miglayout")) else layout
+    name = subjects.name_of(subjects.LAYOUT, layout)
     live.run(kubeconfig, context, lambda api: undo(api, name, to_revision, output, dry_run=dry_run))

@@ -135,9 +135,8 @@ async def _follow(out: Console, sandbox: Sandbox, apply: Callable[[], None]) -> 
             phase = phases[name] = new["status"]["phase"]
             if phase != old["status"]["phase"]:
                 print_event(name, phase, "green" if phase == Phase.READY else "cyan")
-            if Phase.STALLED in phases.values() or [*phases.values()] == [Phase.READY] * len(
-                nodes.items
-            ):
+            all_ready = all(phases.get(each) == Phase.READY for each in nodes.items)
+            if all_ready or phase == Phase.STALLED:
                 ended.set()
 
     def pod_changed(key: str, old: Json | None, new: Json | None) -> None:

@@ -5,10 +5,8 @@ import dataclasses
 import typer
 from rich.text import Text
 
-from migwright.cli import live, render
-from migwright.cli.common import FAILED, Output, emit, failing_on, printable
-from migwright.documents.errors import InputError
-from migwright.hardware.catalogue import load_catalogue
+from migwright.cli import inputs, live, render
+from migwright.cli.common import FAILED, Output, emit, printable
 from migwright.insight import doctor
 from migwright.insight.doctor.pod_admission import read_refusals
 from migwright.kube.client import Api
@@ -16,8 +14,7 @@ from migwright.text import some_of
 
 
 async def show(api: Api, output: Output) -> None:
-    with failing_on(InputError):
-        catalogue = load_catalogue()
+    catalogue = inputs.catalogue()
     view, refusals = await live.read_view(api), await read_refusals(api)
     results = doctor.examine(view, catalogue, live.now(), refusals)
     findings = [each for found in results.values() for each in found]

@@ -9,19 +9,14 @@ from rich.text import Text
 
 from migwright.api.mighistory import Entry, MigHistorySpec, Result
 from migwright.api.miglayout_status import Revision
-from migwright.cli import live, render
-from migwright.cli.common import WRONG_USE, Output, emit, fail, printable
+from migwright.cli import live, render, subjects
+from migwright.cli.common import WRONG_USE, Output, emit, fail, printable, warn
 from migwright.documents.models import Json
 from migwright.history import revisions
 from migwright.kube import client, histories, objects
 from migwright.kube.client import MIG_HISTORIES, MIG_LAYOUTS, MIG_NODES, NODES, Api
 from migwright.text import did_you_mean, some_of
 
-_KINDS = {
-    **dict.fromkeys(("node", "nodes", "no", "mignode", "mignodes"), "node"),
-    **dict.fromkeys(("pod", "pods", "po"), "pod"),
-    **dict.fromkeys(("", "layout", "miglayout", "miglayouts"), "layout"),
-}
 _STYLES = {Result.APPLIED: "green", Result.FAILED: "red", Result.STUCK: "red"}
 
 
@@ -44,18 +39,20 @@ class Query:
 
 
 def parse(
-    subject: str | None, since: str | None, namespace: str | None, usual: Callable[[], str]
+    subject: str | None,
+    since: str | None,
+    namespace: str | None,
+    current_namespace: Callable[[], str],
 ) -> Query:
     query = Query(namespace=namespace, since=None if since is None else _duration(since))
     if subject is None:
         return query
-    word, _, name = subject.partition("/") if "/" in subject else ("", "", subject)
-    kind = _KINDS.get(word.lower())
-    if kind is None or not name or "/" in name:
+    kind, name = subjects.split(subject)
+    if not name or "/" in name:
         fail("name node/NAME, pod/NAME or a layout, and a pod's namespace with -n", WRONG_USE)
-    if kind == "pod":
-        return dataclasses.replace(query, pod=f"{namespace or usual()}/{name}")
-    if kind == "node":
+    if kind == subjects.POD:
+        return dataclasses.replace(query, pod=f"{namespace or current_namespace()}/{name}")
+    if kind == subjects.NODE:
         return dataclasses.replace(query, node=name)
     return dataclasses.replace(query, layout=name)
 
@@ -70,7 +67,7 @@ async def show(api: Api, query: Query, output: Output) -> None:
             found[entry.id] = entry
     changes = sorted(found.values(), key=lambda each: each.started)[::-1]
     body = await api.get(MIG_LAYOUTS, query.layout) if query.layout else None
-    known = revisions.kept(objects.mig_layout(body))[::-1] if body else ()
+    known = _revisions_newest_first(body) if body else ()
     if not changes and body is None:
         await _fail_if_unknown(api, query, layouts)
 
@@ -87,6 +84,14 @@ async def show(api: Api, query: Query, output: Output) -> None:
         print(printable(f"No change is on record{f' for pod {query.pod}' if query.pod else ''}."))
 
 
+def _revisions_newest_first(layout: Json) -> Sequence[Revision]:
+    try:
+        return revisions.kept(objects.mig_layout(layout))[::-1]
+    except ValueError:
+        warn(f"the revisions of MigLayout {client.key_of(layout)} cannot be read")
+        return ()
+
+
 async def _entries(api: Api, fields: str, now: datetime) -> AsyncIterator[Entry]:
     """Those under way are read first, so that one which ends meanwhile is not missed."""
     changing = [
@@ -98,7 +103,7 @@ async def _entries(api: Api, fields: str, now: datetime) -> AsyncIterator[Entry]
         try:
             stored = MigHistorySpec.from_stored(body["spec"]).changes
         except ValueError:
-            render.warn(f"the history of node {client.key_of(body)} cannot be read")
+            warn(f"the history of node {client.key_of(body)} cannot be read")
             continue
         for entry in stored:
             ended.add(entry.id)

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from migwright.cli import live, render
+from migwright.cli import live, render, subjects
 from migwright.cli.common import Output, emit, fail, printable
 from migwright.devices import isolation
 from migwright.insight import slices
@@ -14,11 +14,15 @@ LARGE_FLEET = 8
 
 
 async def show(api: Api, node: str | None, selector: str, everything: bool, output: Output) -> None:
-    node = node and node.removeprefix("node/")
+    node = node and subjects.name_of(subjects.NODE, node)
     view = await live.read_view(api, node=node)
     names = await live.selected(api, view, selector)
-    if node and not names:
+    if node and view.has_unreadable_mig_node(node):
+        fail(f"MigNode {node} cannot be read: run `kubectl mig doctor`")
+    if node and node not in view.mig_node_names():
         fail(f"no GPU node is named {node}: see `kubectl get mignodes`")
+    if node and not names:
+        fail(f"node {node} does not match the selector {selector}")
     maps = [slices.node_map(view.observe(name, live.now())) for name in names]
     resources = slices.by_resource(maps)
     layouts = {each.seen.source.ref.name for each in maps if each.seen.source}
@@ -30,11 +34,13 @@ async def show(api: Api, node: str | None, selector: str, everything: bool, outp
     if output is not Output.TEXT:
         totals = [{"layout": name, **row.to_json()} for name, own in pools.items() for row in own]
         nodes = [each.to_json() for each in maps]
-        return emit({"nodes": nodes, "resources": resources, "pools": totals}, output)
+        emit({"nodes": nodes, "resources": resources, "pools": totals}, output)
+        return
 
     out = render.console()
     if not maps:
-        return out.print("No GPU node found. If there should be one, run `kubectl mig doctor`.")
+        out.print("No GPU node found. If there should be one, run `kubectl mig doctor`.")
+        return
     if everything or len(maps) <= LARGE_FLEET:
         for each in maps:
             _draw(out, each)
@@ -47,18 +53,15 @@ async def show(api: Api, node: str | None, selector: str, everything: bool, outp
     for name, rows in pools.items():
         out.print(Text.assemble("\nPool ", (name, "bold"), ", over all its nodes:"))
         out.print(render.pool_table(rows))
-    return None
 
 
 def _draw(out: Console, shown: slices.NodeMap) -> None:
     seen, node = shown.seen, shown.node
     layout = f"layout {seen.source.ref.name}" if seen.source else "no layout"
-    facts = [
-        layout,
-        f"isolation {isolation.of_node(seen) or 'unknown'}",
-        "cordoned" * seen.node.cordoned,
-    ]
-    out.print(Text.assemble((seen.node.name, "bold"), f": {', '.join(filter(None, facts))}"))
+    facts = f"{layout}, isolation {isolation.of_node(seen) or 'unknown'}"
+    if seen.node.cordoned:
+        facts += ", cordoned"
+    out.print(Text.assemble((seen.node.name, "bold"), f": {facts}"))
     if node is None:
         out.print(f"  {printable(shown.unknown)}\n", style="yellow")
         return

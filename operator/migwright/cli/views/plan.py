@@ -15,7 +15,7 @@ from migwright.cli.render import CREATED, DESTROYED, bar
 from migwright.documents import schema, yaml_files
 from migwright.documents.errors import InputError
 from migwright.hardware import node_file
-from migwright.hardware.catalogue import Catalogue, load_catalogue
+from migwright.hardware.catalogue import Catalogue
 from migwright.hardware.node_file import GpuNode, NodeFile
 from migwright.hardware.usage import Usage
 from migwright.insight.preview import Impact, NodePreview, preview
@@ -31,6 +31,8 @@ _LEVELS = {
     Level.GPU: "the MIG mode changes",
     Level.NODE: "the node is drained",
 }
+# It carries the errors that a layout has on every node.
+_ANY_NODE = GpuNode("", "mixed", ())
 
 
 def show(
@@ -47,8 +49,7 @@ def show(
 ) -> None:
     if file == node_path == "-":
         fail("only one of the files can be standard input", WRONG_USE)
-    with failing_on(InputError):
-        catalogue = load_catalogue()
+    catalogue = inputs.catalogue()
     named, time = inputs.read_one(file, config), datetime.now(UTC)
     if at is not None:
         with failing_on(InputError, status=WRONG_USE, file="--at"):
@@ -58,13 +59,16 @@ def show(
     if node_path:
         with failing_on(InputError, file=node_path):
             files = _nodes_in(yaml_files.load_one(common.read_file(node_path)), named, catalogue)
-            impact = Impact([preview(named, node_file.resolve(each, catalogue)) for each in files])
+            nodes = [node_file.resolve(each, catalogue) for each in files]
+        if named.layout.errors and not nodes:
+            nodes = [_ANY_NODE]
+        impact = Impact([preview(named, node) for node in nodes])
         if named.layout.pool:
             from migwright.insight import pool_preview
 
             impact = pool_preview.on_files(named, impact)
     elif named.layout.errors:  # It is wrong on every node, so the cluster need not be read.
-        impact = Impact([preview(named, GpuNode("", "mixed", ()))])
+        impact = Impact([preview(named, _ANY_NODE)])
     else:
         from migwright.cli import live
         from migwright.insight import pool_preview
@@ -84,11 +88,12 @@ def show(
     if any(each.plan.errors for each in impact.nodes):
         raise typer.Exit(FAILED)
     for gate in fail_on:
-        hit = [
-            e.node.name for e in impact.nodes if (e.evicts if gate == "evict" else e.plan.reboots)
-        ]
-        if hit:
-            fail(f"--fail-on {gate}: the plan would {gate} on {some_of(hit)}")
+        if names := [each.node.name for each in impact.nodes if _would(gate, each)]:
+            fail(f"--fail-on {gate}: the plan would {gate} on {some_of(names)}")
+
+
+def _would(action: str, node: NodePreview) -> bool:
+    return node.evicts if action == "evict" else node.plan.reboots
 
 
 def _nodes_in(document: object, named: NamedLayout, catalogue: Catalogue) -> Sequence[NodeFile]:
@@ -151,7 +156,7 @@ def _show_group(out: Console, group: Sequence[NodePreview]) -> None:
     names = printable(some_of(each.node.name for each in group))
     summary = _LEVELS[plan.level] + (" and rebooted" if plan.reboots else "")
     out.print(Text.assemble((names, "bold"), f": {summary}"))
-    for heading, rows in _grouped(plan.gpus, group[0].node.usage if len(group) == 1 else Usage()):
+    for heading, rows in _drawings(plan.gpus, group[0].node.usage if len(group) == 1 else Usage()):
         out.print(heading)
         for row in rows:
             out.print(row, soft_wrap=True)
@@ -172,7 +177,8 @@ def _show_group(out: Console, group: Sequence[NodePreview]) -> None:
         out.print(Text(f"Keeps {printable(names)}.", "green"))
 
 
-def _grouped(plans: Sequence[GpuPlan], usage: Usage) -> Iterator[tuple[str, list[Text]]]:
+def _drawings(plans: Sequence[GpuPlan], usage: Usage) -> Iterator[tuple[str, list[Text]]]:
+    """A heading and the bars, once for all the GPUs that would be drawn alike."""
     groups: dict[tuple[str, ...], tuple[list[int], list[Text]]] = {}
     for plan in plans:
         gpu = plan.gpu

@@ -1,7 +1,6 @@
 """`status`: a table of nodes, or a line for each change of phase."""
 
 import asyncio
-import contextlib
 import json
 from collections import Counter
 from datetime import datetime
@@ -10,8 +9,8 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from migwright.api.conditions import UNEVENTFUL, Phase, Reason, Verdict
-from migwright.cli import live, render
+from migwright.api.conditions import Phase, Reason, Verdict
+from migwright.cli import live, render, subjects
 from migwright.cli.common import FAILED, Output, emit, fail, printable
 from migwright.insight.progress import Progress, Row, progress
 from migwright.kube import watching
@@ -32,7 +31,7 @@ _STYLES = {Phase.READY: "green", Phase.STALLED: "bold red", Phase.UNKNOWN: "yell
 async def show(
     api: Api, layout: str | None, watch: bool, seconds: float | None, output: Output
 ) -> None:
-    layout = layout and layout.rpartition("/")[2]
+    layout = layout and subjects.name_of(subjects.LAYOUT, layout)
     changed = asyncio.Event()
     cache = await live.fill_cache(api)
     view = cache.view
@@ -43,17 +42,22 @@ async def show(
         known = {row.layout for row in progress(view, None).nodes} | view.layouts.keys()
         fail(f"no layout is named {layout}.{did_you_mean(layout, known)}")
     if not watch:
-        return _table(state) if output is Output.TEXT else emit(state.to_json(), output)
+        if output is Output.TEXT:
+            _show_table(state)
+        else:
+            emit(state.to_json(), output)
+        return
 
-    with contextlib.suppress(TimeoutError):
+    try:
         async with asyncio.timeout(seconds):
-            await watching.keeping(
+            state = await watching.keeping(
                 api, cache.mirrors, lambda: _follow(view, layout, changed, output)
             )
-    state = progress(view, layout)
+    except TimeoutError:
+        state = progress(view, layout)
     if output is Output.TEXT:
         print()
-        _table(state)
+        _show_table(state)
     if layout and not (state.layouts or state.nodes):
         fail(f"the layout {layout} was deleted")
     if state.result is None:
@@ -63,8 +67,8 @@ async def show(
 
 async def _follow(
     view: ClusterView, layout: str | None, changed: asyncio.Event, output: Output
-) -> None:
-    """Print a line for each new phase. Nothing is redrawn, so the output suits a pipe too."""
+) -> Progress:
+    """Print a line for each new phase, to the end. Nothing is redrawn, so it suits a pipe too."""
     out = render.console()
     printed: dict[str, Verdict] = {}
     while True:
@@ -78,13 +82,13 @@ async def _follow(
                 out.print(
                     Text.assemble(f"{live.now().astimezone():%H:%M:%S}  {row.name}  ", _phase(row))
                 )
-                _detail(out, row)
+                _show_message(out, row)
         if state.result:
-            return
+            return state
         await changed.wait()
 
 
-def _table(state: Progress) -> None:
+def _show_table(state: Progress) -> None:
     out = render.console()
     for name in sorted({row.layout for row in (*state.layouts, *state.nodes)}):
         phases = Counter(row.verdict.phase for row in state.nodes if row.layout == name)
@@ -100,8 +104,11 @@ def _table(state: Progress) -> None:
             if row.name == name and row.verdict.message and not phases:
                 render.indented(out, printable(row.verdict.message))
     if not state.nodes:
-        return out.print("No GPU node has a layout.") if not state.layouts else None
+        if not state.layouts:
+            out.print("No GPU node has a layout.")
+        return
 
+    # The nodes that need attention come first, and the ready ones last.
     rows = sorted(
         state.nodes,
         key=lambda row: (row.verdict.reason in _NEEDS_NO_MESSAGE, row.verdict.phase is Phase.READY),
@@ -114,11 +121,10 @@ def _table(state: Progress) -> None:
         out.print(f"... and {len(rows) - len(shown)} more: -o json lists all.")
     for row in (row for row in shown if row.verdict.reason not in _NEEDS_NO_MESSAGE):
         out.print(f"\n{printable(row.verdict.message)}")
-    return None
 
 
-def _detail(out: Console, row: Row) -> None:
-    if row.verdict.reason not in (*_NEEDS_NO_MESSAGE, *UNEVENTFUL[1:]):
+def _show_message(out: Console, row: Row) -> None:
+    if row.verdict.reason not in (*_NEEDS_NO_MESSAGE, Reason.RECONFIGURING, Reason.VERIFYING):
         render.indented(out, printable(row.verdict.message.removeprefix(f"Node {row.name}: ")), 10)
 
 

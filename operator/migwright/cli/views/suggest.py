@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from migwright.api import labels
 from migwright.cli import live
-from migwright.cli.common import WRONG_USE, Output, emit, fail
+from migwright.cli.common import WRONG_USE, Output, emit, fail, warn
 from migwright.documents.models import Json
 from migwright.hardware.node_file import GpuNode
 from migwright.insight import slices, suggestion_scope
@@ -26,8 +26,8 @@ async def show(api: Api, selector: str, name: str | None, output: Output) -> Non
     view = await live.read_view(api)
     chosen, revised = _scope(view, await live.selected(api, view, selector), selector, name)
     maps = (slices.node_map(view.observe(each, live.now())) for each in chosen)
-    usable = [(m.seen, m.node) for m in maps if m.node and any(g.profiles for g in m.node.gpus)]
-    nodes = [node for seen, node in usable if not seen.node.opted_out]
+    managed = [each.node for each in maps if each.node and not each.seen.node.opted_out]
+    nodes = [node for node in managed if any(gpu.profiles for gpu in node.gpus)]
     if not nodes:
         fail("no node with a MIG-capable GPU matches")
     if others := some_of(node.name for node in nodes if node.strategy != "mixed"):
@@ -51,14 +51,13 @@ async def show(api: Api, selector: str, name: str | None, output: Output) -> Non
         "spec": spec | {"gpus": best.rules},
     }
     if outranked := _outranked(view, nodes, name):
-        from migwright.cli import render  # Importing rich would take a twentieth of the time.
-
-        render.warn(f"the label {labels.CONFIG} outranks this layout on {outranked}: remove it")
+        warn(f"the label {labels.CONFIG} outranks this layout on {outranked}: remove it")
     if output is Output.JSON:
-        return emit(layout, output)
+        emit(layout, output)
+        return
     for line in _summary(layout, nodes, asked, best, revised):
         print(f"# {line}")
-    return emit(layout, Output.YAML)
+    emit(layout, Output.YAML)
 
 
 def _scope(
@@ -82,6 +81,7 @@ def _scope(
 
 
 def _outranked(view: ClusterView, nodes: Sequence[GpuNode], name: str) -> str:
+    """The nodes whose label names another layout."""
     return some_of(n.name for n in nodes if view.nodes[n.name].config_label not in (None, name))
 
 

@@ -7,7 +7,6 @@ import typer
 from migwright.cli import common, inputs
 from migwright.cli.common import FAILED, WRONG_USE, Output, failing_on
 from migwright.documents.errors import InputError
-from migwright.hardware.catalogue import load_catalogue
 from migwright.hardware.strategy import Strategy
 from migwright.layout import offline
 from migwright.layout.rules import Layout, findings
@@ -18,8 +17,7 @@ MAX_MISTAKES = 200  # Explaining an error takes far longer than finding it.
 def show(
     file: str, config: str | None, models: Sequence[str], strategy: Strategy, output: Output
 ) -> None:
-    with failing_on(InputError):
-        catalogue = load_catalogue()
+    catalogue = inputs.catalogue()
     with failing_on(InputError, status=WRONG_USE):
         node = inputs.node_of(models, strategy, catalogue)
     results: dict[str, offline.Findings] = {}

@@ -1,7 +1,7 @@
 """`why`: fetch a node or a pod, and print the answer for it.
 
-The answers that ask the policies are imported where they are needed, which spares the others a
-twentieth of their time.
+Some answers need the policies. They are imported only where they are used, so that the other
+answers start sooner.
 """
 
 import dataclasses
@@ -9,11 +9,11 @@ import dataclasses
 from rich.text import Text
 
 from migwright.api.conditions import Reason
-from migwright.cli import live, render
-from migwright.cli.common import WRONG_USE, Output, emit, fail, printable
+from migwright.cli import live, render, subjects
+from migwright.cli.common import WRONG_USE, Output, emit, fail, printable, warn
 from migwright.documents.models import Json
 from migwright.insight.why import bound_pod, pod_events, unscheduled_pod
-from migwright.insight.why.answer import Answer, describe_command
+from migwright.insight.why.answer import MAP, Answer, describe_command
 from migwright.kube.client import EVENTS, PODS, Api, ApiError, escaped, key_of
 from migwright.text import did_you_mean, some_of
 from migwright.view.cluster import ClusterView
@@ -23,20 +23,22 @@ LOG_LINES = 200
 
 
 async def show(api: Api, subject: str, namespace: str, output: Output) -> None:
-    match subject.split("/"):
-        case ["node" | "nodes" | "no" | "mignode", name] if name:
+    kind, path = subjects.split(subject)
+    match kind, path.split("/"):
+        case subjects.NODE, [name] if name:
             answer = await _of_node(api, name)
-        case ["pod" | "pods" | "po", name] if name:
+        case subjects.POD, [name] if name:
             answer = await _of_pod(api, f"{namespace}/{name}")
-        case ["pod" | "pods" | "po", namespace, name] if name:
-            answer = await _of_pod(api, f"{namespace}/{name}")
+        case subjects.POD, [_namespace, name] if name:
+            answer = await _of_pod(api, path)
         case _:
             fail("write node/NAME or pod/NAME", WRONG_USE)
     if output is not Output.TEXT:
-        return emit({"subject": subject, **dataclasses.asdict(answer)}, output)
+        emit({"subject": subject, **dataclasses.asdict(answer)}, output)
+        return
     out = render.console()
     out.print(printable(answer.answer))
-    return out.print(Text.assemble(("Next: ", "bold"), printable(answer.next)), soft_wrap=True)
+    out.print(Text.assemble(("Next: ", "bold"), printable(answer.next)), soft_wrap=True)
 
 
 async def _of_node(api: Api, name: str) -> Answer:
@@ -50,6 +52,7 @@ async def _of_node(api: Api, name: str) -> Answer:
 
 async def _of_pod(api: Api, key: str) -> Answer:
     """The pod, its Events and its log give an answer. The rest of the cluster makes it fuller."""
+    namespace, _, name = key.partition("/")
     body = await api.get(PODS, key)
     if body is None or "deletionTimestamp" in body["metadata"]:
         events = await _events(api, key)
@@ -57,20 +60,20 @@ async def _of_pod(api: Api, key: str) -> Answer:
         if answer := pod_events.eviction(key, own):
             return answer
     if body is None:
-        namespace, _, name = key.partition("/")
         fail(
             f"no pod is named {name} in namespace {namespace}, and no Event says that migwright "
             "evicted one: give its namespace with -n"
         )
     alone = live.view_of_pod(body)
     if cause := alone.unreadable["pods"].get(key):
-        namespace, _, name = key.partition("/")
         command = f"kubectl get pod -n {namespace} {name} -o yaml"
         return Answer(Reason.UNREADABLE, f"migwright cannot read it: {cause}", command)
     pod = alone.pods[key]
     if not (pod.requests or body["spec"].get("resourceClaims")):
         return Answer("NoGpu", "It asks for no GPU resource.", describe_command(pod))
-    return await (_of_bound_pod if pod.node else _of_unscheduled_pod)(api, pod, body)
+    if pod.node:
+        return await _of_bound_pod(api, pod, body)
+    return await _of_unscheduled_pod(api, pod, body)
 
 
 async def _of_unscheduled_pod(api: Api, pod: Pod, body: Json) -> Answer:
@@ -93,7 +96,7 @@ async def _of_bound_pod(api: Api, pod: Pod, body: Json) -> Answer:
     from migwright.insight.why import larger_device
 
     if view and (advice := larger_device.advice(await live.read_view(api), pod, live.now())):
-        return Answer(answer.reason, f"{answer.answer} {advice}", "kubectl mig map")
+        return Answer(answer.reason, f"{answer.answer} {advice}", MAP)
     had = f" than {some_of(pod.requests)}" if pod.requests else ""
     return dataclasses.replace(answer, answer=f"{answer.answer} It needs a larger device{had}.")
 
@@ -120,5 +123,5 @@ async def _log_tail(api: Api, body: Json, failure: bound_pod.Failure) -> str:
     try:
         return await api.text(PODS.path(key_of(body), "log"), query)
     except ApiError as error:
-        render.warn(f"could not read the log of {failure.container}: {error}")
+        warn(f"could not read the log of {failure.container}: {error}")
         return ""

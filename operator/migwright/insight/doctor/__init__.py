@@ -58,7 +58,7 @@ def examine(
     for name, check in CHECKS.items():
         alike: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         for node, problem, fix in check(cluster):
-            alike[problem.removeprefix(f"Node {node}: "), fix] += filter(None, [node])
+            alike[problem.removeprefix(f"Node {node}: "), fix] += [node] if node else []
         results[name] = [
             Finding(name, sorted(set(nodes)), problem, fix.replace("{nodes}", " ".join(nodes[:5])))
             for (problem, fix), nodes in alike.items()

@@ -13,8 +13,10 @@ _GPU_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.pr
 
 def check(cluster: Cluster) -> Iterator[Fault]:
     place = "Label the node as the chart value agent.nodeSelector asks, or change that value."
-    for node in filter(_has_a_gpu, cluster.view.nodes.values()):
-        if node.name not in cluster.view.mig_nodes and not node.opted_out:
+    view = cluster.view
+    for node in filter(_has_a_gpu, view.nodes.values()):
+        has_mig_node = node.name in view.mig_nodes or view.has_unreadable_mig_node(node.name)
+        if not (has_mig_node or node.opted_out):
             yield Fault(node.name, "it has GPUs, but no agent has run on it.", place)
     for seen in cluster.nodes:
         report = reports.current_report(seen)

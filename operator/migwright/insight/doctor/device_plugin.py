@@ -13,9 +13,8 @@ def check(cluster: Cluster) -> Iterator[Fault]:
         report, name = reports.current_report(seen), seen.node.name
         if isinstance(report, Verdict) or seen.record.change or not seen.record.strategy:
             continue
-        verified = (
-            {each.uuid: each for each in seen.record.verified.gpus} if seen.record.verified else {}
-        )
+        last = seen.record.verified
+        verified = {each.uuid: each for each in last.gpus} if last else {}
         states = [verified.get(gpu.uuid, gpu.state) for gpu in report.gpus]
         provider = providers.of(seen)
         if gap := providers.shortfall(seen, report, seen.record.strategy, states):

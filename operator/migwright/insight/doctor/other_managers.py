@@ -12,4 +12,6 @@ def check(cluster: Cluster) -> Iterator[Fault]:
             fix = (
                 "Turn the other off. For mig-manager, set GPU Operator's migManager.enabled=false."
             )
-            yield Fault(seen.node.name, other.message.partition(" (pod")[0].rstrip(".") + ".", fix)
+            # Without the pod's name the message is the same on every node, so they share a finding.
+            problem = other.message.partition(" (pod")[0].rstrip(".")
+            yield Fault(seen.node.name, f"{problem}.", fix)

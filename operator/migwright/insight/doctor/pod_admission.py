@@ -47,10 +47,8 @@ async def read_refusals(api: Api) -> list[Refusal]:
         status = daemon_set.get("status", {})
         # A DaemonSet has no such condition. Its Events outlive their cause, so they count only
         # while pods are missing.
-        lacks_pods = status.get("currentNumberScheduled", 0) < status.get(
-            "desiredNumberScheduled", 0
-        )
-        if lacks_pods and (message := await _last_failure(api, daemon_set)):
+        missing = status.get("desiredNumberScheduled", 0) - status.get("currentNumberScheduled", 0)
+        if missing > 0 and (message := await _last_failure(api, daemon_set)):
             found.append(Refusal(key_of(daemon_set), message))
     return found
 

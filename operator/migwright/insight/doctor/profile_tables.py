@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from migwright.hardware.profiles import Table
+from migwright.insight import slices
 from migwright.insight.doctor.check import Cluster, Fault
 from migwright.text import some_of
 
@@ -15,7 +16,7 @@ def check(cluster: Cluster) -> Iterator[Fault]:
         "The card's table is used on the node. For offline checks, run `migwright profiles import`."
     )
     for seen in cluster.nodes:
-        for gpu in (g for g in seen.report.gpus if g.profiles) if seen.report else ():
+        for gpu in slices.mig_capable_gpus(seen):
             model = cluster.catalogue.lookup(gpu.model or "")
             if model is None:
                 yield Fault(seen.node.name, f"the catalogue lacks its {gpu.name}.", fix)

@@ -6,6 +6,7 @@ from migwright.api.conditions import Phase, Reason
 from migwright.insight import progress
 from migwright.insight.doctor.check import Cluster, Fault
 from migwright.insight.why import node as why_node
+from migwright.insight.why.answer import DOCTOR
 
 # Another check reports each of these, with its cause.
 _REPORTED_ELSEWHERE = (Reason.OTHER_MANAGER, Reason.STRATEGY_UNKNOWN, Reason.OUTRANKED)
@@ -18,7 +19,7 @@ def check(cluster: Cluster) -> Iterator[Fault]:
     for row in stalled:
         if row.verdict.reason not in _REPORTED_ELSEWHERE and row.name in observed:
             command = why_node.next_command(cluster.view, observed[row.name], row)
-            if command == why_node.DOCTOR:
+            if command == DOCTOR:
                 command = f"kubectl describe mignode {row.name}"
             yield Fault(row.name, row.verdict.message, command)
     explained = {row.layout for row in stalled}

@@ -4,6 +4,7 @@ import dataclasses
 
 from migwright.view.objects import Pod
 
+DOCTOR = "kubectl mig doctor"
 MAP = "kubectl mig map"
 
 

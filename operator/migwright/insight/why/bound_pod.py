@@ -56,11 +56,11 @@ def explain(pod: Pod, body: Json, seen: Observed | None, logs: Mapping[Failure, 
         return Answer("NotAdmitted", text, f"kubectl delete pod -n {pod.namespace} {name}")
     for failure, log in logs.items():
         output = f"{log}\n{failure.message}"
-        if _OUT_OF_MEMORY.search(output) or _PYTORCH_ASSERTION.search(output):
-            return _out_of_memory(
-                pod, body, pytorch_assertion=bool(_PYTORCH_ASSERTION.search(output))
-            )
-    for failure in logs:
+        asserted = bool(_PYTORCH_ASSERTION.search(output))
+        if asserted or _OUT_OF_MEMORY.search(output):
+            return _out_of_memory(pod, body, pytorch_assertion=asserted)
+    if logs:
+        failure = next(iter(logs))
         if failure.reason == "OOMKilled":
             text = f"Container {failure.container} hit its limit of host memory, not the GPU's."
             return Answer("HostOutOfMemory", text, describe_command(pod))
@@ -87,9 +87,11 @@ def _out_of_memory(pod: Pod, body: Json, *, pytorch_assertion: bool) -> Answer:
 
 def _held(pod: Pod, seen: Observed | None) -> list[str]:
     node = slices.node_map(seen).node if seen else None
+    if node is None:
+        return []
     return [
         f"the {placed} of {gpu}"
-        for gpu in (node.gpus if node else ())
+        for gpu in node.gpus
         for placed in gpu.placements
-        if node and any(holder.uid == pod.uid for holder in node.usage.on(gpu, placed.start))
+        if any(holder.uid == pod.uid for holder in node.usage.on(gpu, placed.start))
     ]

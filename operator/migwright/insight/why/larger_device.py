@@ -8,13 +8,15 @@ from migwright.hardware.inventory import Gpu
 from migwright.hardware.names import WHOLE
 from migwright.hardware.profiles import Profile, smallest_holding, whole_gpu
 from migwright.hardware.strategy import WHOLE_GPU, plain_resource, resource_name
+from migwright.insight import slices
 from migwright.policies.demand.index import DemandIndex
 from migwright.policies.scheduling import scheduler_of
 from migwright.view.cluster import ClusterView
 from migwright.view.objects import Pod
 from migwright.view.observed import Observed
 
-_LARGER = 1.1  # Profiles of one size differ a little between models, which would not help.
+# Profiles of one size differ a little between models. Only a tenth more memory counts as larger.
+_LARGER = 1.1
 
 
 class _Device(NamedTuple):
@@ -25,7 +27,7 @@ class _Device(NamedTuple):
 
 
 def advice(view: ClusterView, pod: Pod, now: datetime) -> str:
-    """Name only what a node offers or may cut. Nothing, if the size that it had is unknown."""
+    """Name a larger device that a node offers or may cut. Empty if the pod's size is unknown."""
     if pod.node not in view.mig_node_names():
         return ""
     if (found := _asked_for(pod, view.observe(pod.node, now))) is None:
@@ -49,7 +51,9 @@ def advice(view: ClusterView, pod: Pod, now: datetime) -> str:
 def _asked_for(pod: Pod, seen: Observed) -> tuple[Gpu, Profile] | None:
     """Go by the pod's request, since the kubelet forgets the device of a pod that has ended."""
     strategy, asked = seen.record.strategy or "none", set(map(plain_resource, pod.requests))
-    for gpu in seen.report.gpus if seen.report and strategy != "none" else ():
+    if strategy == "none":
+        return None
+    for gpu in slices.mig_capable_gpus(seen):
         present = [gpu.profile(each.profile) for each in gpu.placements]
         for profile in gpu.profiles if strategy == "mixed" else present:
             if resource_name(profile.name, strategy) in asked:
@@ -65,7 +69,7 @@ def _obtainable(view: ClusterView, pod: Pod, now: datetime) -> Iterator[_Device]
     for node in filter(lambda name: scheduler.contains(eligible, name), view.mig_node_names()):
         seen = view.observe(node, now)
         strategy = seen.record.strategy or "none"
-        for gpu in (gpu for gpu in seen.report.gpus if gpu.profiles) if seen.report else ():
+        for gpu in slices.mig_capable_gpus(seen):
             present = [each.profile for each in gpu.placements] if gpu.mig_enabled else [WHOLE]
             for name in {*present, *cuttable.get(gpu.uuid, ())}:
                 if name == WHOLE:

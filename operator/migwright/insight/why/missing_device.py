@@ -15,7 +15,8 @@ from migwright.hardware.strategy import (
     resource_name,
     resources,
 )
-from migwright.insight.why.answer import MAP, Answer
+from migwright.insight import slices
+from migwright.insight.why.answer import DOCTOR, MAP, Answer
 from migwright.text import some_of
 from migwright.view.observed import Observed
 
@@ -35,11 +36,9 @@ def explain(resource: str, nodes: Sequence[Observed]) -> Answer:
             f"and under strategy mixed pods ask for {some_of(offered)}."
         )
         return Answer("HiddenByStrategy", text, MAP)
-    gpus = [
-        (seen, gpu) for seen in nodes if seen.report for gpu in seen.report.gpus if gpu.profiles
-    ]
+    gpus = [(seen, gpu) for seen in nodes for gpu in slices.mig_capable_gpus(seen)]
     if not (resource.startswith(MIG_PREFIX) and gpus):
-        return Answer("NotOffered", f"No node offers {resource}.", "kubectl mig doctor")
+        return Answer("NotOffered", f"No node offers {resource}.", DOCTOR)
     return _profile_not_offered(resource, gpus)
 
 
@@ -88,4 +87,4 @@ def _profile_not_offered(resource: str, gpus: Sequence[tuple[Observed, Gpu]]) ->
             return Answer("NotOffered", text, "kubectl mig suggest")
     advice = f"ask for {WHOLE_GPU}" if strategy == "single" else "MIG devices are not offered"
     text = f"On {node}, the plugin's strategy {strategy or 'none'} hides {resource}: {advice}."
-    return Answer("HiddenByStrategy", text, "kubectl mig doctor")
+    return Answer("HiddenByStrategy", text, DOCTOR)

@@ -9,13 +9,12 @@ from migwright.arbiter import choice
 from migwright.change.assignment import Assignment
 from migwright.devices import blockers
 from migwright.insight import progress
-from migwright.insight.why.answer import Answer, describe_command
+from migwright.insight.why.answer import DOCTOR, MAP, Answer, describe_command
 from migwright.text import some_of
 from migwright.view.cluster import ClusterView
 from migwright.view.objects import DisruptionBudget, Pod
 from migwright.view.observed import Observed
 
-DOCTOR = "kubectl mig doctor"
 _PODS = "kubectl get pods -A -o wide --field-selector spec.nodeName={node}"
 _ABOUT_PODS = (Reason.EVICTION_BLOCKED, Reason.DRAIN_TIMEOUT)
 _NEXT_COMMANDS = {
@@ -26,7 +25,7 @@ _NEXT_COMMANDS = {
     "kubectl describe node {node}": (Reason.NODE_BUSY, Reason.REBOOT_TIMED_OUT),
     "{edit}": (Reason.INVALID_LAYOUT, Reason.REBOOT_REQUIRED, Reason.WAITING_FOR_WINDOW),
     _PODS: (Reason.EVICTION_BLOCKED, Reason.WAITING_FOR_PODS, Reason.AGENT_LOST),
-    "kubectl mig map": (Reason.WAITING_FOR_ROOM,),
+    MAP: (Reason.WAITING_FOR_ROOM,),
     DOCTOR: (
         Reason.AGENT_UNAVAILABLE,
         Reason.CLIENTS_NOT_PAUSED,
@@ -90,15 +89,16 @@ def _look_at_the_obstacle(seen: Observed) -> str:
     plan, change = assignment.plan, seen.record.change
     uids = [each.uid for each in change.victims] if change else [h.uid for h in plan.victims]
     victims = [seen.live_pods[uid] for uid in uids if uid in seen.live_pods]
-    if budget := _too_strict(seen.disruption_budgets, victims):
+    if budget := _refusing_budget(seen.disruption_budgets, victims):
         namespace, _, name = budget.name.partition("/")
         return f"kubectl describe poddisruptionbudget -n {namespace} {name}"
     pods = (seen.live_pods[each.uid] for each in plan.blockers if each.uid in seen.live_pods)
     return next(map(describe_command, pods), "")
 
 
-def _too_strict(
+def _refusing_budget(
     budgets: Sequence[DisruptionBudget], victims: Sequence[Pod]
 ) -> DisruptionBudget | None:
+    """The first budget that allows fewer evictions than it has pods among the victims."""
     staying = [pod for pod in victims if not pod.terminating]
     return next((each for each in budgets if sum(map(each.covers, staying)) > each.allowed), None)

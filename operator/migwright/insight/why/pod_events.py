@@ -18,7 +18,7 @@ class PodEvent(NamedTuple):
 
     @property
     def quoted(self) -> str:
-        """With its time, since the cluster may have changed since."""
+        """The message with its time, because the cluster may have changed after it."""
         return f"At {self.at:%Y-%m-%d %H:%M} UTC, migwright said: {self.message}"
 
 
