@@ -33,7 +33,9 @@ class HistoryWriter:
         """Call this before the change is taken out of the record, so that no crash can skip it."""
         name = seen.node.name
         refused = [uid for uid, granted in self._granted[name].items() if not granted]
-        entry = entries.ended(seen, change.but(origin=origin.of(self._view, change)), end, refused)
+        entry = entries.ended(
+            seen, change.but(origin=origin.up_to_date(self._view, change)), end, refused
+        )
         try:
             await histories.add(self._api, entry, seen.node.uid)
         except (ApiError, pydantic.ValidationError) as error:

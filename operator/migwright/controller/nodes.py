@@ -102,7 +102,7 @@ class NodeReconciler:
             case _ if unmark:
                 await self._patch_node(seen.node.name, unmark)
             case Store(record):
-                await self._store(seen, origin.noted(self._view, seen, record))
+                await self._store(seen, origin.added_to(self._view, seen, record))
             case End():
                 await self._store(seen, memory.after_change(seen, step), step)
             case Evict(pods):

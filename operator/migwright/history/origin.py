@@ -17,7 +17,7 @@ from migwright.view.sources import Source
 _OURSELVES = Edit(manager="migwright")
 
 
-def noted(view: ClusterView, seen: Observed, record: MigNodeSpec) -> MigNodeSpec:
+def added_to(view: ClusterView, seen: Observed, record: MigNodeSpec) -> MigNodeSpec:
     """The record that is about to be stored, with an origin if a change begins with it."""
     change, source, cut = record.change, seen.source, record.open_cut
     if change is None or seen.record.change or source is None:
@@ -36,7 +36,7 @@ def noted(view: ClusterView, seen: Observed, record: MigNodeSpec) -> MigNodeSpec
     return record.but(change=change.but(origin=origin))
 
 
-def of(view: ClusterView, change: Change) -> Origin | None:
+def up_to_date(view: ClusterView, change: Change) -> Origin | None:
     """The stored origin, with a change cause that was annotated just after the edit."""
     origin, layout = change.origin, view.layouts.get(change.source.name)
     if origin is None or layout is None or layout.generation != origin.revision:
