@@ -53,12 +53,8 @@ class _Entry(_Hyphenated):
         return self
 
 
-class _Entries(
-    pydantic.RootModel[
-        Annotated[tuple[_Entry, ...], pydantic.Field(min_length=1, max_length=MAX_ENTRIES)]
-    ]
-):
-    pass
+class _Entries(pydantic.RootModel[Any], defer_build=True):
+    root: Annotated[tuple[_Entry, ...], pydantic.Field(min_length=1, max_length=MAX_ENTRIES)]
 
 
 class _File(_Hyphenated):
