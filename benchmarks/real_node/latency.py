@@ -16,8 +16,10 @@ from benchmarks.hardware import h200, mig_layout
 from benchmarks.real_node.bench import NAME, Bench, is_running, pod_spec, random_waits, running
 from migwright.documents.models import Json
 
-TRIES = 6
-"""As many as there is room for 2g instances on the two GPUs."""
+TRIES = 12
+"""With fewer, where the tries fall in the kubelet's period moves a median by over a second."""
+ROOM = 6
+"""The 2g instances that fit on the two GPUs."""
 MARGIN_SECONDS = 3
 SEVEN, WITH_A_2G = Counter({"1g.18gb": 7}), Counter({"2g.35gb": 1, "1g.18gb": 5})
 
@@ -31,8 +33,11 @@ def measure() -> Iterator[Figure]:
         bench.node.install_chart()
         sandboxes.apply_and_wait(bench.node, mig_layout(NAME, {"instances": SEVEN}))
         cordons = [_change(bench, next(targets), wait) for wait in waits]
-        sandboxes.apply_and_wait(bench.node, mig_layout(NAME, {"onDemand": ["1g", "2g"]}))
-        starts = [_cut_for_a_pod(bench, f"new-{n}", wait) for n, wait in enumerate(waits)]
+        starts = []
+        for number, wait in enumerate(waits):
+            if number % ROOM == 0:
+                _start_an_empty_pool(bench)
+            starts.append(_cut_for_a_pod(bench, f"new-{number}", wait))
 
     floor = statistics.median(restarts)
     for what, seconds in (("cordoned", cordons), ("from a new pod to its container", starts)):
@@ -62,6 +67,12 @@ def _change(bench: Bench, target: Counter[str], wait: float) -> float:
     uncordoned = bench.nodes.first(lambda node: not _is_cordoned(node), cordoned)
     assert bench.offers(target + SEVEN, began) < uncordoned
     return uncordoned - cordoned
+
+
+def _start_an_empty_pool(bench: Bench) -> None:
+    bench.kubectl("delete", "pods", "--all")
+    for rule in ({"instances": SEVEN}, {"onDemand": ["1g", "2g"]}):
+        sandboxes.apply_and_wait(bench.node, mig_layout(NAME, rule))
 
 
 def _cut_for_a_pod(bench: Bench, name: str, wait: float) -> float:
