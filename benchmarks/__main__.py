@@ -29,11 +29,12 @@ SMALL: Rows = {
     "downtime": downtime.measure,
     "change": one_change.measure,
     "agent": agent.measure,
+    "small-fleet": at_rest.measure_small,
     "commands": commands.measure,
     "node-latency": latency.measure,
     "node-drain": drain.measure,
 }
-LARGE: Rows = {"controller": at_rest.measure, "rollout": rollout.measure}
+LARGE: Rows = {"controller": at_rest.measure_large, "rollout": rollout.measure}
 RESULTS = Path("dist/bench")
 
 

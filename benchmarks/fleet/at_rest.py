@@ -19,7 +19,7 @@ from benchmarks.release import RELEASE, ROOT
 from migwright.kube.client import NODES, STRATEGIC
 from migwright.sandbox import audit
 
-NODES_IN_ALL = 5000
+SMALL_FLEET, LARGE_FLEET = 100, 5000
 MAX_MIB = 400
 REST_SECONDS = 60
 HEARTBEAT_SECONDS = 300  # A kubelet posts its Node's status this often when nothing changes.
@@ -35,11 +35,20 @@ class Cost(NamedTuple):
     writes_at_rest: int
 
 
-def measure(size: int = NODES_IN_ALL) -> Iterator[Figure]:
+def measure_small() -> Iterator[Figure]:
+    """For the sizing table. The targets are set on the large fleet."""
+    cost = asyncio.run(_alone(SMALL_FLEET))
+    yield Figure(f"{_title(SMALL_FLEET)}: seconds until ready", cost.ready_seconds)
+    yield Figure("Peak MiB", cost.peak_mib)
+    yield Figure("% of a core at rest", cost.cpu_percent)
+    yield Figure("Writes at rest, but the Lease", cost.writes_at_rest, at_most=0)
+
+
+def measure_large() -> Iterator[Figure]:
     with release.unpacked() as tree:
-        ours, theirs, webhooks = asyncio.run(_both(size, tree))
+        ours, theirs, webhooks = asyncio.run(_both(LARGE_FLEET, tree))
     targets = {
-        f"{size:,} nodes and {10 * size:,} pods: seconds until ready": 1.5 * theirs.ready_seconds,
+        f"{_title(LARGE_FLEET)}: seconds until ready": 1.5 * theirs.ready_seconds,
         "CPU seconds until ready": None,
         "Peak MiB": MAX_MIB,
         "% of a core at rest": 4,
@@ -52,17 +61,32 @@ def measure(size: int = NODES_IN_ALL) -> Iterator[Figure]:
     yield from webhooks
 
 
+def _title(size: int) -> str:
+    return f"{size:,} nodes and {10 * size:,} pods"
+
+
+async def _alone(size: int) -> Cost:
+    async with _settled(size) as fleet, _measured(fleet, ROOT) as (cost, _):
+        return cost
+
+
 async def _both(size: int, released: Path) -> tuple[Cost, Cost, list[Figure]]:
-    async with cluster.running() as fleet:
-        await fleet.grow(size)
-        # The first start also warms the API server's caches, and brings the statuses up to date.
-        async with fleet.controller():
-            await fleet.plane.until("every node to be counted as ready", fleet.is_ready)
+    async with _settled(size) as fleet:
         async with _measured(fleet, ROOT) as (ours, controller):
             webhooks = await admission.measure(fleet)
             peak = Figure("Peak MiB after all those", _peak_mib(controller.pid), at_most=MAX_MIB)
         async with _measured(fleet, released) as (theirs, _):
             return ours, theirs, [*webhooks, peak]
+
+
+@contextlib.asynccontextmanager
+async def _settled(size: int) -> AsyncIterator[Cluster]:
+    async with cluster.running() as fleet:
+        await fleet.grow(size)
+        # The first start also warms the API server's caches, and brings the statuses up to date.
+        async with fleet.controller():
+            await fleet.plane.until("every node to be counted as ready", fleet.is_ready)
+        yield fleet
 
 
 @contextlib.asynccontextmanager
