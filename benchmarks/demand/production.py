@@ -21,6 +21,8 @@ FILE = Path(__file__).parents[3] / "shared/data/traces/openb_pod_list_default.cs
 FIRST_DAY = 116
 PATIENCE = HOUR / 2
 SEEDS = range(1, 4)
+WHOLE, ALL_BALANCED = (0, 0, 0, 1), (2, 1, 1, 0)
+"""How many 1g, 2g, 3g and whole GPUs one GPU offers."""
 
 
 def measure() -> Iterator[Figure]:
@@ -28,7 +30,7 @@ def measure() -> Iterator[Figure]:
         raise Skipped(f"it needs {FILE}, from Alibaba's cluster-trace-gpu-v2023.")
     jobs = read_jobs(FILE)
     end = max(job.arrives + job.lasts for job in jobs)
-    whole, best, bound = (day.slice_hours / 8 for day in baselines(jobs, end))
+    whole, balanced, best, bound = (day.slice_hours / 8 for day in baselines(jobs, end))
     with ProcessPoolExecutor() as workers:
         staying, moving = (
             list(workers.map(functools.partial(replay, jobs, end, move=move), SEEDS))
@@ -37,6 +39,7 @@ def measure() -> Iterator[Figure]:
     ours, what = Outcome(*map(statistics.mean, zip(*moving, strict=True))), "GPU-hours served"
     asked = sum(job.slices / 8 * job.lasts for job in jobs) / HOUR
     yield Figure(what, ours.gpu_hours, whole, "whole GPUs only")
+    yield Figure(what, ours.gpu_hours, balanced, "best split into whole and all-balanced")
     yield Figure(what, ours.gpu_hours, best, "best fixed split", at_least=1.05 * best)
     yield Figure(what, ours.gpu_hours, bound, "no fragmentation", at_least=0.98 * bound)
     yield Figure(what, ours.gpu_hours, asked, "all that is asked for")
@@ -64,12 +67,13 @@ def read_jobs(path: Path) -> list[Job]:
     return sorted(jobs, key=lambda job: (job.arrives, job.number))
 
 
-def baselines(jobs: Sequence[Job], end: float) -> tuple[Day, Day, Day]:
-    """Whole GPUs only, the best fixed split in hindsight, and no fragmentation or delay."""
+def baselines(jobs: Sequence[Job], end: float) -> tuple[Day, Day, Day, Day]:
+    """Whole GPUs, whole or all-balanced ones, any fixed layouts, and no fragmentation or delay."""
     gpus = NODES * GPUS
-    options = {(*each, 0) for each in SPLITS} | {(0, 0, 0, 1)}
+    options = {(*each, 0) for each in SPLITS} | {WHOLE}
     return (
         Day(fixed.queue(jobs, PATIENCE, gpus, end), end=end),
+        fixed.best_in_hindsight(jobs, PATIENCE, {ALL_BALANCED, WHOLE}, tuple(EIGHTHS), end),
         fixed.best_in_hindsight(jobs, PATIENCE, options, tuple(EIGHTHS), end),
         fixed.pool(jobs, PATIENCE, 8 * gpus, end),
     )
