@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import tempfile
 from pathlib import Path
@@ -75,3 +76,13 @@ def kubectl_mig(kubeconfig):
         return await asyncio.to_thread(cli.run, *arguments, *connection, stdin=stdin)
 
     return run
+
+
+@pytest.fixture
+def ask(kubectl_mig):
+    """Run a command with `-o json`, and return what it printed."""
+
+    async def ask(*arguments, stdin=None):
+        return json.loads((await kubectl_mig(*arguments, "-o", "json", stdin=stdin)).stdout)
+
+    return ask

@@ -28,12 +28,12 @@ def make_unreadable(monkeypatch):
     return apply
 
 
-async def test_why_and_doctor_give_the_cause(world, kubectl_mig, make_unreadable):
+async def test_why_and_doctor_give_the_cause(world, ask, make_unreadable):
     await world.add_node(sevens("H200", at0="odd"))
     make_unreadable("pod", "odd")
 
-    answer = json.loads((await kubectl_mig("why", f"pod/{world.key('odd')}", "-o", "json")).stdout)
-    findings = json.loads((await kubectl_mig("doctor", "-o", "json")).stdout)["findings"]
+    answer = await ask("why", f"pod/{world.key('odd')}")
+    findings = (await ask("doctor"))["findings"]
 
     assert (answer["reason"], "an odd status" in answer["answer"]) == ("Unreadable", True)
     assert [each["problem"] for each in findings if each["check"] == "unreadable objects"] == [
@@ -68,17 +68,12 @@ async def test_release_needs_force_and_then_takes_our_cordon_off(
         ("pod", "pods"),
     ],
 )
-async def test_every_command_that_looks_goes_on(
-    world, kubectl_mig, make_unreadable, converter, plural
-):
+async def test_every_command_that_looks_goes_on(world, ask, make_unreadable, converter, plural):
     odd, sound = await world.add_node(sevens("H200", at0="0")), await world.add_node(sevens("H200"))
     await world.protect("0")
     await world.apply({"instances": {"1g": 7}}, name=f"{world.name}-0")
     await world.all_say("Applied")
     make_unreadable(converter, "-0")
-
-    async def ask(*arguments):
-        return json.loads((await kubectl_mig(*arguments, "-o", "json")).stdout)
 
     reasons = {row["name"]: row["reason"] for row in (await ask("status"))["nodes"]}
     assert reasons[sound.name] == "Applied"

@@ -1,7 +1,5 @@
 """DRA with static MIG. The real scheduler allocates claims that are made from templates."""
 
-import json
-
 import pytest
 import yaml
 
@@ -96,7 +94,7 @@ async def test_a_whole_gpus_claim_is_evicted_and_ready_waits_for_the_slices(worl
     assert (node.workloads, len(published(node))) == (set(), 5)
 
 
-async def test_plan_map_and_why_see_the_claims(world, kubectl_mig):
+async def test_plan_map_and_why_see_the_claims(world, ask):
     node = await dra_node(world, gpu("H200", "1g@0 1g@1 1g@2 1g@3 3g@4"), naming="old")
     await run_on(node, small=1, large=4)
     for name, profile in (("second", "3g.71gb"), ("huge", "7g.141gb")):
@@ -104,9 +102,6 @@ async def test_plan_map_and_why_see_the_claims(world, kubectl_mig):
     await world.until(
         lambda: all(world.view.pods[world.key(n)].claims for n in ("second", "huge")), "claims"
     )
-
-    async def ask(*arguments, stdin=None):
-        return json.loads((await kubectl_mig(*arguments, "-o", "json", stdin=stdin)).stdout)
 
     async def why(name):
         return await ask("why", f"pod/{world.key(name)}")

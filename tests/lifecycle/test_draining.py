@@ -1,3 +1,5 @@
+"""Which pods a change evicts, which block it, and how a drain ends that cannot finish."""
+
 import pytest
 
 from migwright.api.mignode import Stage

@@ -32,8 +32,8 @@ async def run_daemon(world, image, pod_labels, **spec):
     return ready
 
 
-async def findings(kubectl_mig):
-    return json.dumps(json.loads((await kubectl_mig("doctor", "-o", "json")).stdout))
+async def findings(ask):
+    return json.dumps(await ask("doctor"))
 
 
 @pytest.mark.parametrize(
@@ -86,10 +86,10 @@ async def test_a_restore_does_not_queue_and_its_cordon_stays_for_the_upgrade(wor
     assert (node.is_unmarked, node.placements) == (True, [FOUR_AND_A_HALF])
 
 
-async def test_pods_that_know_their_devices_by_index_leave_the_whole_gpu(world, kubectl_mig):
+async def test_pods_that_know_their_devices_by_index_leave_the_whole_gpu(world, ask):
     cards = sevens("H200", at1="shifted"), sevens("H200", at1="elsewhere")
     node = await world.add_node(*cards, deviceIdStrategy="index")
-    assert "deviceIDStrategy" in await findings(kubectl_mig)
+    assert "deviceIDStrategy" in await findings(ask)
     await world.apply({"devices": [0], **HALVED})
     await node.says("Applied")
     assert node.workloads == {"elsewhere"}
@@ -153,11 +153,11 @@ async def test_dcgm_exporter_from_its_own_chart_is_restarted(world, tolerations)
     await world.until(lambda: ready() - before, "a new exporter")
 
 
-async def test_doctor_names_a_gpu_client_that_no_change_restarts(world, kubectl_mig):
+async def test_doctor_names_a_gpu_client_that_no_change_restarts(world, ask):
     await world.add_node(sevens("H200"))
-    assert "seems to open" not in await findings(kubectl_mig)
+    assert "seems to open" not in await findings(ask)
     await run_daemon(world, "example.invalid/nvidia_gpu_exporter:1", {"app": "metrics"})
-    assert f"DaemonSet default/{world.name} seems to open" in await findings(kubectl_mig)
+    assert f"DaemonSet default/{world.name} seems to open" in await findings(ask)
 
 
 @pytest.mark.parametrize("kind", ["claim", "resource_slice"])

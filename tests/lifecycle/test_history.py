@@ -13,9 +13,8 @@ from migwright.sandbox.gpu import state
 from migwright.sandbox.gpu.state import Fault
 from support import build, machines
 from support.build import sevens
-from support.scenes import FOUR_AND_A_HALF, HALVED, SEVEN, SMALL, busy_h200
+from support.scenes import ALL_1G, FOUR_AND_A_HALF, HALVED, SEVEN, SMALL, busy_h200
 
-ALL_1G = {"instances": {"1g": 7}}
 SEVENS, HALVES = {"1g.18gb": 7}, {"1g.18gb": 4, "3g.71gb": 1}
 
 
@@ -36,11 +35,6 @@ def acting_as(world, manager):
 
 def pick(changes, *keys):
     return [tuple(change[key] for key in keys) for change in changes]
-
-
-async def events_of(world, name):
-    fields = f"involvedObject.name={name},source=migwright"
-    return [each async for each in world.api.each(EVENTS, fields=fields)]
 
 
 async def test_a_rollout_is_on_record_with_who_asked_and_whom_it_evicted(world, history):
@@ -156,7 +150,7 @@ async def test_a_cut_names_its_profile_and_its_pod(world, history):
     await world.until(lambda: node.workloads == {"big"}, "the pod to run")
 
     assert pick(await history(f"pod/{world.name}-big", "-n", "default"), "cause") == [("Demand",)]
-    told = {each["reason"]: each["message"] for each in await events_of(world, node.name)}
+    told = {each["reason"]: each["message"] for each in await world.events_of(node.name)}
     assert told["Cutting"] == f"Node {node.name}: cutting 1 x 3g.71gb for pod {world.key('big')}."
 
 
@@ -173,7 +167,7 @@ async def test_a_moved_pod_is_told_so_without_the_name_of_the_pod_that_waits(wor
     change = (await history())[-1]
     (moved,) = change["evicted"]
     assert (change["cause"], change["waitingPods"]) == ("Demand", [world.key("secret")])
-    (event,) = await events_of(world, moved.removeprefix("default/"))
+    (event,) = await world.events_of(moved.removeprefix("default/"))
     assert event["message"] == (
         f"Evicted to change the MIG layout of node {node.name}. A waiting pod needs the room. "
         f"It is moved, since node {node.name} has a free place for its replacement."
@@ -187,7 +181,7 @@ async def test_a_pools_minimum_is_a_cause_of_its_own(world, history):
     world.skip(seconds=11)
     await world.until(lambda: "3g" in node.placements[0] and not node.stage, "the cut")
     assert pick(await history(), "cause", "by", "waitingPods") == [("Pool", "test", [])]
-    told = [each["message"] for each in await events_of(world, node.name)]
+    told = [each["message"] for each in await world.events_of(node.name)]
     assert f"Node {node.name}: cutting 1 x 3g.71gb for the pool." in told
 
 
@@ -222,7 +216,7 @@ async def test_a_pod_that_left_by_itself_was_not_evicted(world, history):
     await world.delete(PODS, world.key("goes"))
     await node.says("Applied")
     assert pick(await history(), "result", "evicted") == [("Applied", [])]
-    assert await events_of(world, f"{world.name}-goes") == []
+    assert await world.events_of(f"{world.name}-goes") == []
 
 
 async def test_a_crash_after_the_history_is_written_does_not_repeat_it(world, history):
@@ -269,7 +263,7 @@ async def test_every_evicted_pod_and_its_owner_are_told_why(world):
         f"The node is to hold MigLayout {world.name} at revision 1."
     )
     no_room = f"{why} No node that suits it has a free nvidia.com/{SMALL} afterwards."
-    told = [await events_of(world, f"{world.name}{end}") for end in ("-cpu", "-gpu", "")]
+    told = [await world.events_of(f"{world.name}{end}") for end in ("-cpu", "-gpu", "")]
     assert [sorted(pick(events, "type", "message")) for events in told] == [
         [("Normal", f"Evicted {why}")],
         [("Warning", f"Evicted {no_room}")],

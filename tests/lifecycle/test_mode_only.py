@@ -5,6 +5,7 @@ import json
 import pytest
 
 from migwright.api import labels
+from migwright.api.mignode import Stage
 from migwright.driver.gpus import Driver
 from migwright.hardware.inventory import Placement
 from migwright.sandbox.gpu import state
@@ -54,7 +55,7 @@ async def test_a_change_of_the_next_gpu_ignores_what_the_other_tool_does_meanwhi
     if fails:
         machines.inject(node.host, Fault(state.NO_ROOM, "create-instance"))
     await world.apply(HALVED, MODE_ONLY | {"devices": [1]})
-    await node.reaches("Applying")
+    await node.reaches(Stage.APPLYING)
     with node.host.machine.edit() as machine:
         faults, machine.faults = machine.faults, []
     another_tool_creates_a_3g(node, 1)

@@ -79,7 +79,7 @@ async def test_no_object_makes_a_pass_over_the_fleet_raise(world, request):
         world.skip(minutes=1)
 
     await world.submit("good", "mig-3g.71gb")
-    await world.until(lambda: world.skip(seconds=5) or "good" in node.workloads, "a good pod")
+    await world.until_later(lambda: "good" in node.workloads, "a good pod")
 
 
 @pytest.mark.real_control_plane

@@ -1,19 +1,18 @@
-"""Cuts for waiting pods, with the real scheduler."""
+"""Cuts for waiting pods, through the controller, the agents and a scheduler."""
 
 from datetime import timedelta
 
 import pytest
 
 from migwright.api.mignode import Stage
-from migwright.kube.client import EVENTS, PODS
+from migwright.kube.client import PODS
 from migwright.sandbox.gpu import state
 from migwright.sandbox.gpu.state import Fault
 from support import build, invariants, machines
 from support.build import sevens
-from support.scenes import FOUR_AND_A_HALF, SEVEN, SMALL
+from support.scenes import BIG, FOUR_AND_A_HALF, SEVEN, SMALL
 
 RULE = {"instances": {"1g": 2}, "onDemand": ["1g", "2g", "3g", "4g"]}
-BIG = "mig-3g.71gb"
 
 
 @pytest.fixture
@@ -25,15 +24,8 @@ async def node(world):
     return node
 
 
-async def rounds(world, count=3, **gap):
-    for _ in range(count):
-        world.skip(**(gap or {"seconds": 11}))
-        await world.tick()
-
-
 async def refusals(world, name):
-    fields = f"involvedObject.name={world.name}-{name},source=migwright"
-    return [each["reason"] async for each in world.api.each(EVENTS, fields=fields)]
+    return [each["reason"] for each in await world.events_of(f"{world.name}-{name}")]
 
 
 async def submit_declined(world, name, resource):
@@ -46,16 +38,15 @@ async def submit_declined(world, name, resource):
 
 
 async def cut_made(world, node):
-    await rounds(world, 1)
+    await world.rounds(1)
     await world.until(lambda: node.record.cuts and not node.record.open_cut, "the cut")
 
 
-async def test_a_cut_waits_for_the_gathering_and_outlasts_restarts_and_a_reboot(world, node):
+async def test_a_cut_waits_for_a_burst_of_pods_and_outlasts_restarts_and_a_reboot(world, node):
     await world.submit("big", BIG)
-    await world.tick()
     assert node.record.cuts == ()
 
-    await rounds(world, 1)
+    await world.rounds(1)
     await node.reaches(Stage.PAUSING)
     world.restart_controller()
     await world.until(lambda: node.workloads == {"busy", "big"}, "the pod to run")
@@ -69,11 +60,11 @@ async def test_a_cut_waits_for_the_gathering_and_outlasts_restarts_and_a_reboot(
 
 async def test_a_pod_that_lands_on_the_idle_instance_first_is_not_evicted(world, node):
     await world.submit("big", BIG)
-    await rounds(world, 1)
+    await world.rounds(1)
     await node.reaches(Stage.EVICTING)
     await node.run_pod("quick", SMALL, "0:5")
     await node.says("Applied")
-    await rounds(world, 4)
+    await world.rounds(4)
 
     assert (node.placements, node.workloads) == ([SEVEN], {"busy", "quick"})
     assert await refusals(world, "big") == ["TooFragmented"]
@@ -86,10 +77,10 @@ async def test_a_pod_that_the_scheduler_declines_is_tried_on_three_nodes_and_no_
     await submit_declined(world, "lonely", BIG)
 
     for _ in range(6):
-        await rounds(world, 2, minutes=1)
+        await world.rounds(2, minutes=1)
         await world.until(lambda: not any(n.record.open_cut for n in nodes), "the cut to end")
         world.restart_controller()
-    await rounds(world, 3)
+    await world.rounds(3)
 
     assert [len(node.record.cuts) for node in nodes] == [1, 1, 1, 0]
     assert await refusals(world, "lonely") == ["SchedulerDeclines"]
@@ -105,7 +96,7 @@ async def test_replicas_that_repel_each_other_get_a_node_each(world):
     for name in "ab":
         await world.submit(name, BIG, affinity=apart, metadata={"labels": {"team": world.name}})
 
-    await rounds(world, 1)
+    await world.rounds(1)
 
     await world.until(lambda: all(node.workloads for node in nodes), "a replica on each node")
 
@@ -117,9 +108,9 @@ async def test_a_new_instance_cools_down_before_it_is_cut_for_another(world, nod
     await node.run_pod("wedge", SMALL, "0:2")
     await world.submit("second", "mig-2g.35gb")
 
-    await rounds(world, 3)
+    await world.rounds(3)
     assert (node.placements, node.record.open_cut) == ([FOUR_AND_A_HALF], None)
-    await rounds(world, 1, minutes=1)
+    await world.rounds(1, minutes=1)
     await world.until(lambda: "second" in node.workloads, "the second pod")
 
 
@@ -131,7 +122,7 @@ async def test_a_pod_whose_instance_went_to_another_gets_its_own(world):
     await cut_made(world, node)
     await node.run_pod("thief", BIG)
 
-    await rounds(world, 2)
+    await world.rounds(2)
 
     await world.until(lambda: node.placements == ["3g.71gb@0 3g.71gb@4"], "a second 3g")
 
@@ -145,10 +136,10 @@ async def test_a_robbed_pod_is_served_though_the_rest_of_its_cut_stays_idle(worl
     await cut_made(world, node)
     await node.run_pod("thief", BIG)
 
-    await rounds(world, 1, minutes=2)
+    await world.rounds(1, minutes=2)
 
     await world.until(lambda: "".join(node.placements).count("3g") == 2, "a second 3g")
-    await rounds(world, 2)
+    await world.rounds(2)
     assert await refusals(world, "other") == ["SchedulerDeclines"]
 
 
@@ -161,14 +152,14 @@ async def test_cuts_have_their_own_limit_and_ignore_windows_but_not_a_pause(worl
     await world.all_say("Applied")
     for name in "abc":
         await world.submit(name, "mig-4g.71gb")
-    await rounds(world, 1)
+    await world.rounds(1)
     assert not any(node.record.cuts for node in nodes)
 
     await world.apply(RULE, rollout=closed)
-    await rounds(world, 1)
+    await world.rounds(1)
     assert sum(node.record.open_cut is not None for node in nodes) == 2
     await world.until(lambda: not any(node.record.open_cut for node in nodes), "both cuts")
-    await rounds(world, 1)
+    await world.rounds(1)
     await world.until(lambda: all(node.workloads for node in nodes), "all three pods")
 
 
@@ -177,9 +168,9 @@ async def test_a_cut_that_fails_is_rolled_back_halts_nothing_and_is_not_tried_at
     await world.submit("big", BIG)
     await cut_made(world, node)
     await node.says("Applied")
-    await rounds(world, 2, minutes=2)
+    await world.rounds(2, minutes=2)
 
     assert (node.placements, node.record.stall, node.record.open_cut) == ([SEVEN], None, None)
     assert "Its last cut for waiting pods failed" in node.message
-    await rounds(world, 1, minutes=15)
+    await world.rounds(1, minutes=15)
     await world.until(lambda: "big" in node.workloads, "the second try")

@@ -4,15 +4,16 @@ import pytest
 
 from migwright.api.mignode import Stage
 from migwright.kube.client import PODS
+from migwright.sandbox import manifests
+from migwright.sandbox.gpu.state import Fault
+from support import machines
 from support.build import sevens
 from support.scenes import FOUR_AND_A_HALF, HALVED, SEVEN, SMALL
-
-IDLE = {"sandbox.migwright.io/idle": ""}
 
 
 async def with_an_idle_pod(world):
     node = await world.add_node(sevens("H200"))
-    await node.run_pod("idle", SMALL, "0:1", annotations=IDLE)
+    await node.run_pod("idle", SMALL, "0:1", annotations={manifests.IDLE: ""})
     return node
 
 
@@ -47,3 +48,16 @@ async def test_an_order_does_not_wait_for_a_pod_that_has_ended_since(world):
     await node.reaches(Stage.APPLYING)
     await world.delete(PODS, world.key("idle"))
     await node.says("Applied")
+
+
+async def test_an_order_resumed_after_a_crash_does_not_wait_for_a_pod_that_has_ended(world):
+    node = await world.add_node(sevens("H200", at0="short"))
+    machines.inject(node.host, Fault("crash"))
+    first = node.agent
+    await world.apply(HALVED)
+    await world.until(lambda: node.agent is not first, "the crash")
+
+    await world.delete(PODS, world.key("short"))
+
+    await node.says("Applied")
+    assert node.placements == [FOUR_AND_A_HALF]

@@ -11,30 +11,12 @@ from migwright.kube.client import MIG_LAYOUTS, PODS
 from migwright.planning.pool import demand
 from support import invariants, workloads
 from support.build import gpu, sevens
-from support.scenes import FOUR_AND_A_HALF, SEVEN, SMALL
+from support.scenes import BIG, FOUR_AND_A_HALF, SEVEN, SMALL
 from support.world import PATIENCE_SECONDS
 
 RULE = {"onDemand": ["1g", "2g", "3g", "whole"]}
-BIG = "mig-3g.71gb"
 MOVE = {"makeRoom": {"move": True}}
 GAUGES = ("instances", "free", "minimum", "spare", "waiting_pods")
-PRIORITY_CLASSES = client.Kind("scheduling.k8s.io", "v1", "priorityclasses")
-
-
-async def passing(world, condition, what):
-    """Like `until`, with time enough for each gathering period to end."""
-
-    def met():
-        world.skip(seconds=2)
-        return condition()
-
-    await world.until(met, what)
-
-
-async def quiet(world, **gap):
-    for _ in range(4):
-        world.skip(**(gap or {"seconds": 11}))
-        await world.tick()
 
 
 async def status(world):
@@ -44,12 +26,11 @@ async def status(world):
 
 async def layout_is(world, reason):
     def says():
-        world.skip(seconds=2)
         layout = world.view.layouts[world.name]
         is_current = layout.status.observed_generation == layout.generation
         return is_current and layout.status.conditions[0].reason == reason
 
-    await world.until(says, f"the layout to say {reason}")
+    await world.until_later(says, f"the layout to say {reason}")
 
 
 async def fragmented(world, **spec):
@@ -76,7 +57,7 @@ async def test_a_minimum_is_met_made_good_when_a_node_leaves_and_then_left_alone
     first, second = await world.add_nodes(sevens("H200"), gpu("H200"))
     invariants.guard(world)
     await world.apply(RULE, pool={"minimum": {"3g": 1}})
-    await passing(world, lambda: first.record.change, "a change")
+    await world.until_later(lambda: first.record.change, "a change")
     assert (first.record.change.cause, (await world.layout_says())["reason"]) == (
         Cause.POOL,
         "PoolShort",
@@ -105,18 +86,20 @@ async def test_a_minimum_is_met_made_good_when_a_node_leaves_and_then_left_alone
 async def test_a_spare_that_is_taken_is_replaced_and_one_that_is_missing_leaves_it_ready(world):
     node = await world.add_node(sevens("H200"))
     await world.apply(RULE, pool={"spare": {"3g": 1}})
-    await passing(world, lambda: "3g" in node.placements[0] and not node.stage, "a spare")
+    await world.until_later(lambda: "3g" in node.placements[0] and not node.stage, "a spare")
     await node.run_pod("one", BIG)
-    await passing(world, lambda: node.placements[0].count("3g") == 2 and not node.stage, "another")
+    await world.until_later(
+        lambda: node.placements[0].count("3g") == 2 and not node.stage, "another"
+    )
     await node.run_pod("two", BIG)
-    await quiet(world)
+    await world.rounds(4)
 
     assert ((await status(world))["3g"]["free"], (await world.layout_says())["status"]) == (
         0,
         "True",
     )
     await world.apply(RULE)
-    await quiet(world)
+    await world.rounds(4)
     assert await status(world) == {}
 
 
@@ -143,25 +126,25 @@ async def test_a_workload_that_comes_back_past_the_cordon_is_moved_only_once(wor
     world.skip(minutes=5)  # The controller's clock need not agree with the API server's.
     await world.apply(RULE, pool=MOVE)
     await world.submit("big", BIG)
-    await passing(world, lambda: node.record.evictions, "a move")
+    await world.until_later(lambda: node.record.evictions, "a move")
     for _ in range(5):
-        await quiet(world)
+        await world.rounds(4)
     assert (workloads.evictions(world), node.is_unmarked) == (1, True)
 
 
 async def test_the_hourly_limit_outlasts_a_restart(world):
     node = await fragmented(world, pool={"makeRoom": {"move": True, "maxEvictionsPerHour": 1}})
     await world.submit("big", BIG)
-    await passing(world, lambda: running(node) == ["big", "fixed", "web"], "the first move")
+    await world.until_later(lambda: running(node) == ["big", "fixed", "web"], "the first move")
     other = await world.add_node(sevens("H200"))
     await other.run_pod("pinned", SMALL, "0:0", owner=None)
     await other.run_pod("next", SMALL, "0:5", owner="StatefulSet")
     await world.submit("second", BIG)
 
     world.restart_controller()
-    await quiet(world, minutes=10)
+    await world.rounds(4, minutes=10)
     assert workloads.evictions(world) == 1
-    await quiet(world, minutes=6)
+    await world.rounds(4, minutes=6)
     await world.until(lambda: "second" in other.workloads, "the second move")
 
 
@@ -169,11 +152,11 @@ async def test_a_budget_holds_a_move_back_until_it_is_gone(world):
     node = await fragmented(world, pool=MOVE)
     await workloads.guard_replicas(world, "web", minAvailable=1)
     await world.submit("big", BIG)
-    await quiet(world)
+    await world.rounds(4)
     assert (node.record.cuts, workloads.evictions(world)) == ((), 0)
 
     await world.delete(client.DISRUPTION_BUDGETS, world.key("web"))
-    await passing(world, lambda: "big" in node.workloads, "the move")
+    await world.until_later(lambda: "big" in node.workloads, "the move")
 
 
 async def test_a_pod_whose_eviction_is_refused_is_left_alone_and_the_node_is_still_cut(world):
@@ -186,12 +169,12 @@ async def test_a_pod_whose_eviction_is_refused_is_left_alone_and_the_node_is_sti
 
     world.controller_api.evict = refuse
     await world.submit("big", BIG)
-    await passing(world, lambda: node.record.evictions, "the refusal")
-    await quiet(world, minutes=1)
+    await world.until_later(lambda: node.record.evictions, "the refusal")
+    await world.rounds(4, minutes=1)
     assert (len(asked), node.placements, node.is_unmarked) == (1, [SEVEN], True)
 
     await world.submit("medium", "mig-2g.35gb")
-    await passing(world, lambda: "medium" in node.workloads, "a free cut")
+    await world.until_later(lambda: "medium" in node.workloads, "a free cut")
 
 
 async def test_a_pod_that_lands_in_the_way_is_not_evicted_with_the_chosen_one(world):
@@ -200,7 +183,7 @@ async def test_a_pod_that_lands_in_the_way_is_not_evicted_with_the_chosen_one(wo
     await node.reaches(Stage.CORDONING)
     await node.run_pod("quick", SMALL, "0:6")
 
-    await quiet(world)
+    await world.rounds(4)
     await node.says("Applied")
 
     assert (running(node), workloads.evictions(world)) == (["fixed", "quick", "web"], 0)
@@ -214,7 +197,7 @@ async def test_nobody_is_evicted_for_a_pod_that_has_given_up(world):
     await node.says("EvictionBlocked")
 
     await world.delete(PODS, world.key("big"))
-    await quiet(world, seconds=1)
+    await world.rounds(4, seconds=1)
     await world.delete(client.DISRUPTION_BUDGETS, world.key("web"))
     await node.says("Applied")
 
@@ -227,15 +210,22 @@ async def test_a_whole_gpu_is_preempted_for_and_its_victim_does_not_strike_back(
     await world.apply(RULE, pool={"makeRoom": {"move": True, "preempt": True}})
     await node.says("Applied")
     invariants.guard(world)
-    urgent = {"kind": "PriorityClass", "metadata": {"name": world.name}, "value": 100}
-    await world.create(PRIORITY_CLASSES, {"apiVersion": "scheduling.k8s.io/v1", **urgent})
+    await workloads.create_priority_class(world)
 
+    victim = min(node.workloads)
     await world.submit("train", "gpu", priorityClassName=world.name, owner="ReplicaSet")
-    await passing(world, lambda: running(node) == ["train"], "the preemption")
-    await quiet(world, hours=1)
+    await world.until_later(lambda: running(node) == ["train"], "the preemption")
+    await world.rounds(4, hours=1)
 
     assert (running(node), workloads.evictions(world)) == (["train"], 2)
     assert (await status(world))["1g"]["waiting"] == 2
+    (event,) = await world.events_of(f"{world.name}-{victim}")
+    assert event["type"] == "Warning"
+    assert event["message"] == (
+        f"Evicted to change the MIG layout of node {node.name}. A waiting pod needs the room. "
+        "It is preempted, since that pod has a higher priority. "
+        f"No node that suits it has a free nvidia.com/{SMALL} afterwards."
+    )
 
 
 async def test_a_pod_that_meets_an_idle_controller_does_not_sit_out_a_gathering_period(world):
@@ -247,9 +237,9 @@ async def test_a_pod_that_meets_an_idle_controller_does_not_sit_out_a_gathering_
     await world.submit("first", BIG)
     await world.until(lambda: "first" in node.workloads, "the first pod")
     await world.submit("second", "gpu")
-    await quiet(world, minutes=10)
+    await world.rounds(4, minutes=10)
     assert len(node.record.cuts) == 1
-    await quiet(world, minutes=6)
+    await world.rounds(4, minutes=6)
     await world.until(lambda: "second" in node.workloads, "the second pod")
 
 

@@ -1,3 +1,5 @@
+"""Pausing the GPU clients, the agent's order, rollbacks, reboots and verification."""
+
 from migwright.api import labels
 from migwright.api.mignode import Stage
 from migwright.sandbox.gpu import state

@@ -8,10 +8,9 @@ from migwright.api.mignode import Stage
 from migwright.kube.client import DISRUPTION_BUDGETS
 from support import build, invariants
 from support.build import gpu, sevens
-from support.scenes import SEVEN, SMALL
+from support.scenes import ONE_7G, SEVEN, SMALL
 from support.workloads import evictions, guard_replicas, run_replicas
 
-WHOLE = {"instances": {"7g": 1}}
 FIRST = {"first": "yes"}
 
 
@@ -28,9 +27,9 @@ async def test_a_drain_that_could_not_finish_evicts_nobody_until_it_can(
     world, node, kubectl_mig, way_out
 ):
     await guard_replicas(world, "pair", maxUnavailable=1)
-    layout = json.dumps(build.mig_layout(world.name, WHOLE, selects=FIRST))
+    layout = json.dumps(build.mig_layout(world.name, ONE_7G, selects=FIRST))
     planned = json.loads((await kubectl_mig("plan", "-", "-o", "json", stdin=layout)).stdout)
-    await world.apply(WHOLE, selects=FIRST)
+    await world.apply(ONE_7G, selects=FIRST)
     await node.says("EvictionBlocked")
     assert planned["nodes"][0]["warnings"][0]["message"] in node.message
     assert await world.writes_of_more_passes() == []
@@ -50,7 +49,7 @@ async def test_a_drain_that_could_not_finish_evicts_nobody_until_it_can(
 
 
 async def test_require_room_waits_uncordoned_and_goes_on_when_there_is_room(world, node):
-    await world.apply(WHOLE, selects=FIRST, disruption={"requireRoom": True})
+    await world.apply(ONE_7G, selects=FIRST, disruption={"requireRoom": True})
     await node.says("WaitingForRoom")
     assert await world.writes_of_more_passes() == []
     assert (evictions(world), node.is_unmarked) == (0, True)
@@ -63,7 +62,7 @@ async def test_require_room_waits_uncordoned_and_goes_on_when_there_is_room(worl
 
 async def test_require_room_evicts_nobody_if_the_room_goes_behind_the_cordon(world, node):
     other = await world.add_node(sevens("H200"))
-    await world.apply(WHOLE, selects=FIRST, disruption={"requireRoom": True})
+    await world.apply(ONE_7G, selects=FIRST, disruption={"requireRoom": True})
     await node.reaches(Stage.EVICTING)
     await other.patch({"spec": {"unschedulable": True}})
     world.restart_controller()

@@ -13,11 +13,9 @@ from migwright.sandbox import manifests
 from migwright.sandbox.gpu.state import Fault
 from support import invariants, machines
 from support.build import gpu, sevens
-from support.scenes import FOUR_AND_A_HALF, HALVED, SEVEN, SMALL, busy_h200
+from support.scenes import FOUR_AND_A_HALF, HALVED, ONE_7G, SEVEN, SMALL, busy_h200
 from support.watched_api import WatchedApi
 from support.workloads import TOLERATES_ALL, evictions, guard_replicas, run_replicas
-
-WHOLE = {"instances": {"7g": 1}}
 
 
 @pytest.mark.parametrize("plugin", ["operator", "standalone"])
@@ -46,11 +44,11 @@ async def test_a_pod_that_nothing_keeps_away_stalls_the_change(world):
 async def test_a_drain_that_times_out_is_repeated_only_once(world):
     node = await world.add_node(sevens("H200"))
     await run_replicas(world, "slow", 1, SMALL, annotations={manifests.LINGER: ""})
-    await world.apply(WHOLE)
+    await world.apply(ONE_7G)
     for attempt in (1, 2):
         (victim,) = node.workloads
         await world.until(lambda n=attempt: evictions(world) == n, "an eviction")
-        await world.apply(WHOLE)
+        await world.apply(ONE_7G)
         world.skip(minutes=11)
         await node.says("DrainTimeout")
         await world.until(lambda: len(node.workloads) == 2, "the replacement")
@@ -64,7 +62,7 @@ async def test_a_drain_that_times_out_is_repeated_only_once(world):
 async def test_a_drain_that_stuck_waits_until_the_budget_allows_the_replacements_too(world):
     node = await world.add_node(sevens("H200"))
     await run_replicas(world, "pair", 2, SMALL)
-    await world.apply(WHOLE)
+    await world.apply(ONE_7G)
     await node.reaches(Stage.EVICTING)
     await guard_replicas(world, "pair", maxUnavailable=1)
     await node.says("EvictionBlocked")

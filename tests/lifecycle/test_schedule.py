@@ -8,6 +8,9 @@ import yaml
 
 from migwright.api.mignode import Stage
 from migwright.kube.client import MIG_LAYOUTS
+from migwright.sandbox.gpu import state
+from migwright.sandbox.gpu.state import Fault
+from support import machines
 from support.build import sevens
 from support.files import EXAMPLES
 from support.scenes import SEVEN, busy_h200
@@ -79,6 +82,28 @@ async def test_a_switch_that_is_blocked_until_its_entry_ends_is_dropped(world):
     assert (node.workloads, node.placements) == ({"stays", "goes"}, [SEVEN])
 
 
+@pytest.mark.parametrize("way_out", ["retry", "morning"])
+async def test_a_failure_halts_a_switch_until_a_retry_or_the_next_switch(world, way_out):
+    canary, *others = nodes = await world.add_nodes(*[sevens("H200")] * 3)
+    await apply_by_day(world, rollout={"maxUnavailable": 3})
+    machines.inject(canary.host, Fault(state.LOST))
+    world.skip_to(EVENING)
+    await canary.says("ReconfigureFailed")
+    await world.until(lambda: all(n.reason == "RolloutHalted" for n in others), "the halt")
+    assert await world.writes_of_more_passes() == []
+    assert [node.machine.calls for node in others] == [[], []]
+    assert (await world.layout_says())["reason"] == "ReconfigureFailed"
+
+    if way_out == "morning":
+        world.skip_to(MORNING)
+        await world.all_say("Applied")
+        assert [node.placements for node in nodes] == [[SEVEN]] * 3
+        world.skip_to("2037-01-06T19:00Z")  # The next night does not remember the failure.
+    else:
+        await canary.retry()
+    await world.until(lambda: all(map(is_whole, nodes)), "the switch")
+
+
 async def test_a_drain_ends_with_its_entry(world):
     node = await world.add_node(busy_h200())
     await apply_by_day(world, disruption={"evict": "Wait", "drainTimeout": "24h"})
@@ -105,9 +130,9 @@ async def test_an_entry_with_only_a_pool_changes_the_totals(world):
     await world.apply({"onDemand": ["1g", "whole"]}, pool={"minimum": {"1g": 7}}, schedule=schedule)
     await node.says("Applied")
     world.skip_to(EVENING)
-    await world.until(lambda: world.skip(seconds=1) or is_whole(node), "a whole GPU")
+    await world.until_later(lambda: is_whole(node), "a whole GPU")
     world.skip_to(MORNING)
-    await world.until(lambda: world.skip(seconds=1) or node.placements == [SEVEN], "the slices")
+    await world.until_later(lambda: node.placements == [SEVEN], "the slices")
 
 
 async def test_the_layouts_own_pool_rests_while_nothing_is_on_demand(world):

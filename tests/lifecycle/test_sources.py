@@ -3,9 +3,7 @@
 from migwright.api import labels
 from migwright.kube.client import CONFIG_MAPS, MIG_LAYOUTS, PODS
 from support.build import gpu, sevens
-from support.scenes import FOUR_AND_A_HALF, HALVED, SEVEN, busy_h200
-
-ALL_1G = {"instances": {"1g": 7}}
+from support.scenes import ALL_1G, FOUR_AND_A_HALF, HALVED, SEVEN, busy_h200
 
 
 async def test_the_label_outranks_a_selector_and_the_layout_says_how_to_remove_it(world):

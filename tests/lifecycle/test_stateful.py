@@ -4,9 +4,10 @@ import itertools
 import random
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 
 from migwright.api import labels
-from migwright.kube.client import PODS, Kind
+from migwright.kube.client import PODS
 from migwright.sandbox import manifests
 from migwright.sandbox.gpu.state import Fault
 from support import build, invariants, machines, workloads
@@ -19,7 +20,6 @@ VALID = [
     {"migEnabled": False},
     *({"instances": each} for each in ({"1g": 7}, {"1g": 4, "3g": 1}, {"2g": 3}, {"7g": 1})),
 ]
-PRIORITY_CLASSES = Kind("scheduling.k8s.io", "v1", "priorityclasses")
 RESOURCES = [SMALL, SMALL, "mig-2g.35gb", "mig-3g.71gb", "gpu"]
 EVICTIONS_AN_HOUR = 3
 POOLS = [
@@ -34,6 +34,14 @@ POOLS = [
 def pytest_generate_tests(metafunc):
     soak = metafunc.config.getoption("--soak")
     metafunc.parametrize(("seed", "steps"), [(n, 1000) for n in range(20)] if soak else [(1, 150)])
+
+
+async def crash_controller(world, dice):
+    world.controller_api.dies_after = len(world.controller_api.writes) + dice.randint(1, 4)
+
+
+async def crash_agent(world, dice):
+    machines.inject(dice.choice(world.nodes).host, Fault("crash", skip=dice.randrange(4)))
 
 
 async def test_the_invariants_hold_and_the_fleet_converges(world, seed, steps):
@@ -79,12 +87,6 @@ async def test_the_invariants_hold_and_the_fleet_converges(world, seed, steps):
         if names := sorted(dice.choice(nodes).workloads):
             await world.delete(PODS, world.key(dice.choice(names)))
 
-    async def crash_controller():
-        world.controller_api.dies_after = len(world.controller_api.writes) + dice.randint(1, 4)
-
-    async def crash_agent():
-        machines.inject(dice.choice(nodes).host, Fault("crash", skip=dice.randrange(4)))
-
     async def reboot():
         new_word()
         await dice.choice(nodes).boot()
@@ -101,8 +103,8 @@ async def test_the_invariants_hold_and_the_fleet_converges(world, seed, steps):
         edit: 3,
         start_pod: 15,
         end_pod: 4,
-        crash_controller: 8,
-        crash_agent: 4,
+        partial(crash_controller, world, dice): 8,
+        partial(crash_agent, world, dice): 4,
         reboot: 2,
         odd_pod: 2,
         None: 62,
@@ -135,8 +137,7 @@ async def test_a_pool_keeps_its_promises_and_settles(world, seed, steps):
         await world.add_node(sevens("H200")),
         await world.add_node(gpu("A100-80GB"), passthrough=True),
     ]
-    urgent = {"kind": "PriorityClass", "metadata": {"name": world.name}, "value": 100}
-    await world.create(PRIORITY_CLASSES, {"apiVersion": "scheduling.k8s.io/v1", **urgent})
+    await workloads.create_priority_class(world)
     await workloads.run_replicas(world, "rude", 1, SMALL, tolerations=workloads.TOLERATES_ALL)
     await workloads.run_replicas(world, "polite", 3, SMALL)
     invariants.guard(world)
@@ -166,12 +167,6 @@ async def test_a_pool_keeps_its_promises_and_settles(world, seed, steps):
         if started:
             await world.delete(PODS, started.pop(dice.randrange(len(started))))
 
-    async def crash_controller():
-        world.controller_api.dies_after = len(world.controller_api.writes) + dice.randint(1, 4)
-
-    async def crash_agent():
-        machines.inject(dice.choice(nodes).host, Fault("crash", skip=dice.randrange(4)))
-
     async def reboot():
         new_word()
         await dice.choice(nodes[:2]).boot()
@@ -200,8 +195,8 @@ async def test_a_pool_keeps_its_promises_and_settles(world, seed, steps):
         edit: 2,
         start_pod: 10,
         end_pod: 8,
-        crash_controller: 4,
-        crash_agent: 1,
+        partial(crash_controller, world, dice): 4,
+        partial(crash_agent, world, dice): 1,
         reboot: 1,
         wait: 14,
         None: 60,

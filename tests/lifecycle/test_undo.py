@@ -8,9 +8,7 @@ from migwright.api import labels
 from migwright.api.edits import CHANGE_CAUSE
 from migwright.kube.client import MIG_LAYOUTS
 from support.build import mig_layout, sevens
-from support.scenes import FOUR_AND_A_HALF, HALVED, SEVEN, busy_h200
-
-ALL_1G = {"instances": {"1g": 7}}
+from support.scenes import ALL_1G, FOUR_AND_A_HALF, HALVED, SEVEN, busy_h200
 
 
 async def edit(world, **patch):

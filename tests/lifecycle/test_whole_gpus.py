@@ -46,9 +46,7 @@ async def test_a_gpu_that_needs_a_reboot_stays_and_the_status_says_why(world):
     await world.apply(RULE, disruption={"reboot": "IfNeeded"})
     await node.says("Applied")
     await world.submit("chat", "mig-3g.40gb")
-    for _ in range(3):
-        world.skip(minutes=1)
-        await world.tick()
+    await world.rounds(3, minutes=1)
 
     assert (node.record.cuts, node.machine.cards[0].mig_enabled) == ((), False)
     assert "GPU 0 is never cut on demand, since switching its MIG mode takes" in node.message
@@ -66,9 +64,7 @@ async def test_a_switch_that_a_reset_does_not_make_is_undone_and_not_tried_again
 
     await world.until(lambda: "never made whole" in node.message, "the status to say why")
     calls = node.machine.calls
-    for _ in range(3):
-        world.skip(hours=1)
-        await world.tick()
+    await world.rounds(3, hours=1)
 
     assert (node.placements, node.machine.boots, node.machine.calls) == (before, 1, calls)
     assert node.is_unmarked

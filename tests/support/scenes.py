@@ -2,10 +2,12 @@
 
 from support.build import sevens
 
+ALL_1G = {"instances": {"1g": 7}}
+ONE_7G = {"instances": {"7g": 1}}
 HALVED = {"instances": {"1g": 4, "3g": 1}}
 SEVEN = " ".join(f"1g.18gb@{n}" for n in range(7))
 FOUR_AND_A_HALF = "1g.18gb@0 1g.18gb@1 1g.18gb@2 1g.18gb@3 3g.71gb@4"
-SMALL = "mig-1g.18gb"
+SMALL, BIG = "mig-1g.18gb", "mig-3g.71gb"
 
 
 def busy_h200():

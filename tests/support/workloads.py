@@ -4,6 +4,7 @@ from migwright.kube import client
 from support import build
 
 REPLICA_SETS = client.Kind("apps", "v1", "replicasets")
+PRIORITY_CLASSES = client.Kind("scheduling.k8s.io", "v1", "priorityclasses")
 TOLERATES_ALL = [{"operator": "Exists"}]
 
 
@@ -37,6 +38,12 @@ async def guard_replicas(world, name, **limit):
         return budget["status"].get("currentHealthy")
 
     await world.until(counted, "the budget's status", controller=False)
+
+
+async def create_priority_class(world):
+    """It has the world's name, and outranks the pods that have no class."""
+    urgent = {"kind": "PriorityClass", "metadata": {"name": world.name}, "value": 100}
+    await world.create(PRIORITY_CLASSES, {"apiVersion": "scheduling.k8s.io/v1", **urgent})
 
 
 def evictions(world):

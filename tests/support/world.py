@@ -203,6 +203,26 @@ class World:
             states = {name: each.summary.verdict for name, each in self.view.mig_nodes.items()}
             raise AssertionError(f"gave up waiting for {what}: {states}") from None
 
+    async def until_later(self, condition, what):
+        """Like `until`, but seconds pass with each tick, so that gathering periods end."""
+
+        def is_met():
+            self.skip(seconds=2)
+            return condition()
+
+        await self.until(is_met, what)
+
+    async def rounds(self, count, **gap):
+        """Tick this many times, each after a gap that by default outlasts a gathering period."""
+        for _ in range(count):
+            self.skip(**(gap or {"seconds": 11}))
+            await self.tick()
+
+    async def events_of(self, name):
+        """The Events that migwright has posted about the objects of this name."""
+        fields = f"involvedObject.name={name},source=migwright"
+        return [each async for each in self.api.each(client.EVENTS, fields=fields)]
+
     async def writes_of_more_passes(self):
         """What the controller and the agents write if all of them restart and look again."""
         self.restart_controller()

@@ -3,8 +3,6 @@
 import asyncio
 import json
 
-import pytest
-
 from migwright.api import labels
 from migwright.kube.client import PODS
 from support import build
@@ -13,14 +11,6 @@ from support.scenes import HALVED, SMALL, busy_h200
 
 HAMI = {"hami.io/node-nvidia-register": '[{"id": "x", "mode": "hami-core"}]'}
 MPS = {"nvidia.com/gpu.sharing-strategy": "mps"}
-
-
-@pytest.fixture
-def ask(kubectl_mig):
-    async def ask(*arguments, stdin=None):
-        return json.loads((await kubectl_mig(*arguments, "-o", "json", stdin=stdin)).stdout)
-
-    return ask
 
 
 async def test_the_isolation_label_says_what_is_really_there(world, ask):

@@ -1,24 +1,12 @@
 """`why`, `suggest` and `doctor` say what the controller and the scheduler then do."""
 
-import json
-
 import pytest
 
 from migwright.api import labels
 from migwright.kube.client import MIG_LAYOUTS, PODS
 from support import build
 from support.build import gpu, sevens
-from support.scenes import HALVED, SMALL, busy_h200
-
-LARGE = "mig-3g.71gb"
-
-
-@pytest.fixture
-def ask(kubectl_mig):
-    async def ask(*arguments, stdin=None):
-        return json.loads((await kubectl_mig(*arguments, "-o", "json", stdin=stdin)).stdout)
-
-    return ask
+from support.scenes import BIG, HALVED, SMALL, busy_h200
 
 
 @pytest.fixture
@@ -59,7 +47,7 @@ async def test_why_a_device_is_missing(world, why):
 async def test_a_gated_pod_waits_for_its_gate_and_not_for_a_layout(world, why):
     await world.add_node(sevens("H200"))
     gates = [{"name": "kueue.x-k8s.io/admission"}]
-    pod = build.pod(world.key("gated"), {f"nvidia.com/{LARGE}": 1}, schedulingGates=gates)
+    pod = build.pod(world.key("gated"), {f"nvidia.com/{BIG}": 1}, schedulingGates=gates)
     await world.create(PODS, pod)
 
     answer = await why("gated")
@@ -70,14 +58,14 @@ async def test_a_gated_pod_waits_for_its_gate_and_not_for_a_layout(world, why):
 async def test_devices_on_a_node_that_the_pod_may_not_use_do_not_count(world, why):
     await world.add_node(gpu("H200", "3g@4=holder"), labels={"zone": "a"})
     other = await world.add_node(gpu("H200", "3g@4"), labels={"zone": "b"})
-    await world.submit("in-a", LARGE, nodeSelector={"zone": "a"})
-    await world.submit("in-c", LARGE, nodeSelector={"zone": "c"})
+    await world.submit("in-a", BIG, nodeSelector={"zone": "a"})
+    await world.submit("in-c", BIG, nodeSelector={"zone": "c"})
     await world.submit("small", SMALL, nodeSelector={"zone": "c"})
 
     in_a, in_c, small = await why("in-a"), await why("in-c"), await why("small")
 
     assert in_a["answer"] == (
-        f"All 1 of nvidia.com/{LARGE} are taken where it can run. In use by {world.key('holder')}."
+        f"All 1 of nvidia.com/{BIG} are taken where it can run. In use by {world.key('holder')}."
     )
     assert "are free" not in in_c["answer"]
     for answer in (in_c, small):
@@ -89,7 +77,7 @@ async def test_a_pod_that_can_never_fit_is_not_told_to_wait(world, why, rule):
     node = await world.add_node(gpu("H200", "3g@0=a 3g@4=b"))
     await world.apply(rule)
     await node.says("Applied")
-    await submit_with_cpu(world, "greedy", LARGE, 100_000)
+    await submit_with_cpu(world, "greedy", BIG, 100_000)
 
     answer = await why("greedy")
 
@@ -101,7 +89,7 @@ async def test_more_devices_than_a_node_could_hold_are_not_promised(world, why):
     node = await world.add_node(sevens("H200", at0="a"))
     await world.apply({"onDemand": ["1g", "3g"]})
     await node.says("Applied")
-    await world.create(PODS, build.pod(world.key("wide"), {f"nvidia.com/{LARGE}": 3}))
+    await world.create(PODS, build.pod(world.key("wide"), {f"nvidia.com/{BIG}": 3}))
     await world.until(lambda: world.view.pods[world.key("wide")].waiting, "the pod to wait")
 
     assert (await why("wide"))["reason"] == "NeverFits"
@@ -112,7 +100,7 @@ async def test_why_names_the_pod_in_the_way_and_then_says_that_it_is_evicted(wor
     await node.run_pod("c", SMALL, "0:5", owner="ReplicaSet")
     await world.apply({"onDemand": ["1g", "3g"]})
     await node.says("Applied")
-    await world.submit("big", LARGE)
+    await world.submit("big", BIG)
 
     blocked = await why("big")
     await world.apply({"onDemand": ["1g", "3g"]}, pool={"makeRoom": {"move": True}})
@@ -130,7 +118,7 @@ async def test_a_profile_that_a_blocked_layout_would_make_is_not_said_to_be_in_n
     await world.protect("goes")
     await world.apply(HALVED)
     await node.says("EvictionBlocked")
-    await world.submit("big", LARGE)
+    await world.submit("big", BIG)
 
     answer = await why("big")
 
@@ -149,7 +137,7 @@ async def test_why_knows_an_evicted_pod_and_the_slice_of_a_running_one(world, wh
 @pytest.mark.parametrize(
     ("rule", "advice"),
     [
-        (HALVED, f"The next up is 3g.71gb, with 69.75 GiB: ask for nvidia.com/{LARGE}."),
+        (HALVED, f"The next up is 3g.71gb, with 69.75 GiB: ask for nvidia.com/{BIG}."),
         ({"onDemand": ["1g", "2g"]}, "ask for nvidia.com/mig-2g.35gb."),
         ({"instances": {"1g": 7}}, "There is nothing larger for it to ask for."),
     ],
@@ -190,7 +178,7 @@ async def test_doctor_names_a_stalled_node_and_a_stalled_layout(world, ask):
 
 async def test_a_suggestion_can_be_applied_and_serves_the_waiting_pod(world, ask):
     node = await world.add_node(sevens("H200", at0="a", at1="b"))
-    await world.submit("big", LARGE)
+    await world.submit("big", BIG)
 
     layout = await ask("suggest", "-l", f"world={world.name}", "--name", world.name)
     await world.create(MIG_LAYOUTS, layout)
@@ -201,8 +189,8 @@ async def test_a_suggestion_can_be_applied_and_serves_the_waiting_pod(world, ask
 async def test_a_suggestion_revises_the_layout_that_the_nodes_have(world, ask, kubectl_mig):
     node = await world.add_node(sevens("H200", at0="a"))
     await world.apply({"instances": {"1g": 7}}, disruption={"reboot": "IfNeeded"})
-    await world.submit("big", LARGE)
-    await world.submit("elsewhere", LARGE, nodeSelector={"zone": "none"})
+    await world.submit("big", BIG)
+    await world.submit("elsewhere", BIG, nodeSelector={"zone": "none"})
 
     said, layout = (await kubectl_mig("suggest")).stdout, await ask("suggest")
     refused = await kubectl_mig("suggest", "--name", "second")
