@@ -4,8 +4,15 @@ import functools
 
 import pytest
 
-from migwright.kube.client import DAEMON_SETS, DISRUPTION_BUDGETS, MIG_NODES, NODES, PODS, key_of
-from migwright.sandbox.workloads import REPLICA_SETS
+from migwright.kube.client import (
+    DAEMON_SETS,
+    DISRUPTION_BUDGETS,
+    MIG_NODES,
+    NODES,
+    PODS,
+    REPLICA_SETS,
+    key_of,
+)
 from support import build
 from support.api_objects import GPU, Objects, eventually
 

@@ -18,6 +18,7 @@ from migwright.kube.client import LEASES, MIG_LAYOUTS, MIG_NODES, NODES
 from migwright.sandbox import binaries
 from migwright.sandbox.control_plane import ControlPlane, free_ports
 from migwright.sandbox.handle import Sandbox, inherited_environment
+from migwright.sandbox.services import pipe
 from support import build
 from support.scenes import HALVED
 
@@ -39,17 +40,12 @@ class Link:
             if not self.is_cut:
                 far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
                 self._writers |= {writer, far_writer}
-                await asyncio.gather(self._pipe(reader, far_writer), self._pipe(far_reader, writer))
+                await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
 
     def cut(self):
         self.is_cut = True
         for writer in self._writers:
             writer.close()
-
-    async def _pipe(self, reader, writer):
-        with contextlib.closing(writer):
-            while data := await reader.read(1 << 16):
-                writer.write(data)
 
 
 class Installation:

@@ -40,9 +40,7 @@ async def fragmented(world, **spec):
     await workloads.run_replicas(world, "web", 1, SMALL, on="0:5")
     # Its replacement may take any instance.
     anywhere = {"metadata": {"annotations": {"sandbox.migwright.io/devices": ""}}}
-    await world.api.patch(
-        workloads.REPLICA_SETS, world.key("web"), {"spec": {"template": anywhere}}
-    )
+    await world.api.patch(client.REPLICA_SETS, world.key("web"), {"spec": {"template": anywhere}})
     await world.apply(RULE, **spec)
     await node.says("Applied")
     invariants.guard(world)
@@ -150,7 +148,7 @@ async def test_the_hourly_limit_outlasts_a_restart(world):
 
 async def test_a_budget_holds_a_move_back_until_it_is_gone(world):
     node = await fragmented(world, pool=MOVE)
-    await workloads.guard_replicas(world, "web", minAvailable=1)
+    await world.protect("web")
     await world.submit("big", BIG)
     await world.rounds(4)
     assert (node.record.cuts, workloads.evictions(world)) == ((), 0)
@@ -193,7 +191,7 @@ async def test_nobody_is_evicted_for_a_pod_that_has_given_up(world):
     node = await fragmented(world, pool=MOVE)
     await world.submit("big", BIG)
     await node.reaches(Stage.EVICTING)
-    await workloads.guard_replicas(world, "web", minAvailable=1)
+    await world.protect("web")
     await node.says("EvictionBlocked")
 
     await world.delete(PODS, world.key("big"))

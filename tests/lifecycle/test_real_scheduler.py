@@ -6,8 +6,7 @@ import copy
 import pytest
 
 from migwright.kube import client, storage
-from migwright.kube.cache import NAMESPACES
-from migwright.kube.client import PODS, SERVICE_ACCOUNTS
+from migwright.kube.client import NAMESPACES, PODS, SERVICE_ACCOUNTS
 from support.scheduling_cases import CASES, CLUSTER, NODES, OTHER_TEAM, TEAM
 from support.world import PATIENCE_SECONDS
 

@@ -9,7 +9,7 @@ from migwright.kube.client import DISRUPTION_BUDGETS
 from support import build, invariants
 from support.build import gpu, sevens
 from support.scenes import ONE_7G, SEVEN, SMALL
-from support.workloads import evictions, guard_replicas, run_replicas
+from support.workloads import evictions, run_replicas
 
 FIRST = {"first": "yes"}
 
@@ -26,7 +26,7 @@ async def node(world):
 async def test_a_drain_that_could_not_finish_evicts_nobody_until_it_can(
     world, node, kubectl_mig, way_out
 ):
-    await guard_replicas(world, "pair", maxUnavailable=1)
+    await world.protect("pair", maxUnavailable=1)
     layout = json.dumps(build.mig_layout(world.name, ONE_7G, selects=FIRST))
     planned = json.loads((await kubectl_mig("plan", "-", "-o", "json", stdin=layout)).stdout)
     await world.apply(ONE_7G, selects=FIRST)

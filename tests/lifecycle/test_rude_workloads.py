@@ -15,7 +15,7 @@ from support import invariants, machines
 from support.build import gpu, sevens
 from support.scenes import FOUR_AND_A_HALF, HALVED, ONE_7G, SEVEN, SMALL, busy_h200
 from support.watched_api import WatchedApi
-from support.workloads import TOLERATES_ALL, evictions, guard_replicas, run_replicas
+from support.workloads import TOLERATES_ALL, evictions, run_replicas
 
 
 @pytest.mark.parametrize("plugin", ["operator", "standalone"])
@@ -64,7 +64,7 @@ async def test_a_drain_that_stuck_waits_until_the_budget_allows_the_replacements
     await run_replicas(world, "pair", 2, SMALL)
     await world.apply(ONE_7G)
     await node.reaches(Stage.EVICTING)
-    await guard_replicas(world, "pair", maxUnavailable=1)
+    await world.protect("pair", maxUnavailable=1)
     await node.says("EvictionBlocked")
     world.skip(minutes=11)
     await node.says("DrainTimeout")

@@ -11,7 +11,7 @@ import grpc
 from migwright.documents import schema
 from migwright.kube import pod_resources
 from migwright.sandbox.cluster_file import SandboxNode
-from support import build
+from support import build, machines
 from support.cluster import Cluster, eventually
 
 from .rig import images
@@ -124,8 +124,7 @@ class NodeCluster(Cluster):
 
     def wait_for_devices(self):
         """Until the kubelet offers what the GPUs have, and the Node says so."""
-        cards = self.machine(NODE.name).cards
-        there = {uuid for c in cards for uuid in (c.uuids()[1:] if c.mig_enabled else [c.uuid])}
+        there = machines.devices_of(self.machine(NODE.name))
         eventually(lambda: self.offered() == there)
         eventually(lambda: sum(self.allocatable(NODE.name).values()) == len(there))
 

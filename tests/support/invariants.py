@@ -3,6 +3,7 @@
 from collections import Counter
 
 from migwright.api import labels
+from support import machines
 
 
 def guard(world):
@@ -51,9 +52,9 @@ def guard_against_endless_evictions(world):
             new = [each for each in victims if each["uid"] not in seen]
             seen.update(each["uid"] for each in new)
             # A ReplicaSet's pods differ only in the last part of their names.
-            for workload in {each["name"].rpartition("-")[0] for each in new} - {
-                world.key("")[:-1]
-            }:
+            prefixes = {each["name"].rpartition("-")[0] for each in new}
+            of_single_pods = world.key("").removesuffix("-")
+            for workload in prefixes - {of_single_pods}:
                 rounds[path, workload] += 1
                 assert rounds[path, workload] <= 2, f"evicted {workload} round after round"
 
@@ -62,8 +63,5 @@ def guard_against_endless_evictions(world):
 
 
 def offers_what_it_has(node):
-    cards = node.machine.cards
-    present = {
-        uuid for card in cards for uuid in (card.uuids()[1:] if card.mig_enabled else [card.uuid])
-    }
-    return present == {uuid for uuids in node.kubelet.devices.offered.values() for uuid in uuids}
+    offered = {uuid for uuids in node.kubelet.devices.offered.values() for uuid in uuids}
+    return offered == machines.devices_of(node.machine)

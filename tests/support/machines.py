@@ -47,6 +47,15 @@ def placements(host):
     ]
 
 
+def devices_of(machine):
+    """The UUIDs that a device plugin would offer under the mixed strategy."""
+    return {
+        uuid
+        for card in machine.cards
+        for uuid in (card.uuids()[1:] if card.mig_enabled else [card.uuid])
+    }
+
+
 def add_recorder(host, path, script=""):
     """Put a program on the host that notes its arguments, and then runs the Python `script`."""
     program = host.root / path

@@ -6,7 +6,7 @@ Both the model and the real kube-scheduler are held to this table.
 from typing import NamedTuple
 
 from migwright.kube import client, storage
-from migwright.kube.cache import NAMESPACES
+from migwright.kube.client import NAMESPACES
 from support import build
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

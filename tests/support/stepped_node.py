@@ -10,6 +10,7 @@ from migwright.driver.gpus import Driver
 from migwright.driver.host import HostSettings
 from migwright.kube import pod_resources
 from migwright.kube.client import MIG_NODES, NODES, PODS, ApiError
+from migwright.sandbox import manifests
 from migwright.sandbox.host import SimulatedHost
 from migwright.sandbox.kubelet import Kubelet
 from support import build, machines
@@ -170,7 +171,7 @@ class SteppedNode:
     async def run_pod(self, name, resource=None, on="", *, owner="Job", annotations=None, **spec):
         metadata = {
             "labels": {"app": f"{self.world.name}-{name}", **spec.pop("labels", {})},
-            "annotations": {"sandbox.migwright.io/devices": on, **(annotations or {})},
+            "annotations": {manifests.DEVICES: on, **(annotations or {})},
         }
         requests = {f"nvidia.com/{resource}": 1} if resource else {}
         key = self.world.key(name)

@@ -1,22 +1,22 @@
 """Workloads whose pods come back."""
 
 from migwright.kube import client
+from migwright.sandbox import manifests
 from support import build
 
-REPLICA_SETS = client.Kind("apps", "v1", "replicasets")
 PRIORITY_CLASSES = client.Kind("scheduling.k8s.io", "v1", "priorityclasses")
 TOLERATES_ALL = [{"operator": "Exists"}]
 
 
 async def create_replicas(world, name, count, resource, *, on="", annotations=None, **spec):
     selector = {"app": f"{world.name}-{name}"}
-    annotations = {"sandbox.migwright.io/devices": on, **(annotations or {})}
+    annotations = {manifests.DEVICES: on, **(annotations or {})}
     requests = {f"nvidia.com/{resource}": 1} if resource else {}
     pod = build.pod(world.key(name), requests, nodeSelector={"world": world.name}, **spec)
     template = {"metadata": {"labels": selector, "annotations": annotations}, "spec": pod["spec"]}
     spec = {"replicas": count, "selector": {"matchLabels": selector}, "template": template}
     body = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": pod["metadata"]}
-    await world.create(REPLICA_SETS, body | {"spec": spec})
+    await world.create(client.REPLICA_SETS, body | {"spec": spec})
 
 
 async def run_replicas(world, name, count, resource, **more):
@@ -25,19 +25,6 @@ async def run_replicas(world, name, count, resource, **more):
 
     await create_replicas(world, name, count, resource, **more)
     await world.until(lambda: running() == count, f"the pods of {name}")
-
-
-async def guard_replicas(world, name, **limit):
-    """Add a disruption budget, such as `maxUnavailable=1`."""
-    body = build.disruption_budget(world.key(name), f"{world.name}-{name}")
-    body["spec"] = {"selector": body["spec"]["selector"], **limit}
-    await world.create(client.DISRUPTION_BUDGETS, body)
-
-    async def counted():
-        budget = await world.api.get(client.DISRUPTION_BUDGETS, world.key(name))
-        return budget["status"].get("currentHealthy")
-
-    await world.until(counted, "the budget's status", controller=False)
 
 
 async def create_priority_class(world):

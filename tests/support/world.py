@@ -19,7 +19,7 @@ from migwright.documents import schema
 from migwright.kube import client, dra
 from migwright.kube.cache import Cache
 from migwright.kube.client import MIG_LAYOUTS, MIG_NODES, NODES, PODS, ApiError
-from migwright.sandbox import workloads
+from migwright.sandbox import manifests, workloads
 from migwright.sandbox.cluster_file import SandboxNode
 from migwright.view.cluster import ClusterView
 from support import build, memory_api
@@ -46,7 +46,7 @@ class World:
         self.invariants = []
         self._skipped = timedelta()
         self._stack = contextlib.AsyncExitStack()
-        self._has_dra = False
+        self._dra_version = None
         self.configure()
 
     async def __aenter__(self):
@@ -76,7 +76,7 @@ class World:
         self.restart_controller()
 
     async def use_dra(self):
-        self._has_dra = await dra.served_version(self.api)
+        self._dra_version = await dra.served_version(self.api)
         self.restart_controller()
 
     def restart_controller(self):
@@ -85,8 +85,8 @@ class World:
         self._reconcilers = Reconcilers(
             self.controller_api, self.cache, self.metrics, self.now, lambda _: None
         )
-        if self._has_dra:
-            self.cache.watch_dra(self._has_dra)
+        if self._dra_version:
+            self.cache.watch_dra(self._dra_version)
 
     async def add_node(self, *gpus, settle=True, **spec):
         """Add a node with its pods. The controller first sees it when they run."""
@@ -109,7 +109,7 @@ class World:
                 pod["metadata"]["name"],
                 pod["spec"]["containers"][0]["resources"]["limits"],
             )
-            (resource,), on = limits, pod["metadata"]["annotations"]["sandbox.migwright.io/devices"]
+            (resource,), on = limits, pod["metadata"]["annotations"][manifests.DEVICES]
             await node.run_pod(name, resource.removeprefix("nvidia.com/"), on)
         mig_nodes = lambda: self.view.mig_nodes  # noqa: E731
         await self.until(
@@ -155,9 +155,11 @@ class World:
         await self.create(PODS, build.pod(self.key(name), {f"nvidia.com/{resource}": 1}, **spec))
         await self.until(lambda: self.view.pods[self.key(name)].waiting, f"{name} to wait")
 
-    async def protect(self, name):
-        """Give a pod a disruption budget that allows nothing."""
+    async def protect(self, name, **limit):
+        """Give a workload a disruption budget. By default, that is `minAvailable=1`."""
         body = build.disruption_budget(self.key(name), f"{self.name}-{name}")
+        if limit:
+            body["spec"] = {"selector": body["spec"]["selector"], **limit}
         await self.create(client.DISRUPTION_BUDGETS, body)
 
         async def counted():

@@ -15,7 +15,6 @@ from migwright.view.objects import Claim, Pod
 from migwright.view.table import Table
 
 T = TypeVar("T")
-NAMESPACES = client.Kind("", "v1", "namespaces")
 
 
 class Cache:
@@ -24,7 +23,7 @@ class Cache:
         self.mirrors: list[Mirror[Any]] = []
         self._claims: Mirror[Claim] | None = None
         pod = functools.partial(objects.pod, settings=settings)
-        intolerant = functools.partial(objects.is_kept_off_new_nodes, settings=settings)
+        lacks_toleration = functools.partial(objects.is_kept_off_new_nodes, settings=settings)
         self.nodes = self._mirror(client.NODES, objects.node, view.nodes)
         self.mig_nodes = self._mirror(client.MIG_NODES, objects.mig_node, view.mig_nodes)
         self.layouts = self._mirror(
@@ -37,14 +36,14 @@ class Cache:
             view.budgets,
             stand_in=stand_ins.disruption_budget,
         )
-        self._mirror(client.DAEMON_SETS, intolerant, view.daemon_sets)
+        self._mirror(client.DAEMON_SETS, lacks_toleration, view.daemon_sets)
         self.for_scheduling: list[Mirror[Any]] = [
-            self._mirror(NAMESPACES, _labels, view.namespaces),
+            self._mirror(client.NAMESPACES, _labels, view.namespaces),
             self._mirror(storage.CLAIMS, storage.claim, view.volume_claims),
             self._mirror(storage.VOLUMES, storage.volume, view.volumes),
             self._mirror(storage.CLASSES, storage.storage_class, view.storage_classes),
         ]
-        """Those that only tell where a pod can go. A command does without them if it must."""
+        """The mirrors that only tell where a pod can go. A command works without them too."""
         if ref := settings.config_map:
             fields = f"metadata.namespace={ref.namespace},metadata.name={ref.name}"
             self._mirror(client.CONFIG_MAPS, _data, view.config_maps, fields)
@@ -73,9 +72,9 @@ class Cache:
         self._claims = self._mirror(claims, dra.claim, self.view.claims, stand_in=stand_ins.claim)
 
     async def refresh_claims(self, api: client.Api, node: str) -> None:
-        """Read the claims that do not show this node's pods yet, since their watch may lag.
+        """Read the claims that are not yet reserved for this node's pods, as their watch may lag.
 
-        One that does show a pod cannot change its devices while that pod lives.
+        A claim that is reserved for a pod cannot change its devices while that pod lives.
         """
         read: set[tuple[str, str]] = set()
         while self._claims and (behind := self._unreserved(node) - read):

@@ -35,13 +35,15 @@ class Elector:
         self._lease: Json | None = None
         self._unchanged_since = time.monotonic()
         self._period = self.lease_seconds / 5
+        self._term = self.lease_seconds * 2 / 3
+        """How long a renewal lets us write. Writes in flight get the rest of the Lease to end."""
 
     async def lead(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Wait to become the leader, then run `work` for as long as we are."""
-        while (began := await self._try()) is None:  # noqa: ASYNC110
+        while (began := await self._acquire()) is None:  # noqa: ASYNC110
             await asyncio.sleep(self._period)
         log.info("became the leader", identity=self.identity)
-        self.api.writes_until = began + 2 / 3 * self.lease_seconds
+        self.api.writes_until = began + self._term
         task = asyncio.create_task(work())
         try:
             while not task.done():
@@ -51,8 +53,8 @@ class Elector:
                 await asyncio.wait([task], timeout=min(left, self._period))
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(self.api.writes_until - time.monotonic()):
-                        if (began := await self._try()) is not None:
-                            self.api.writes_until = began + 2 / 3 * self.lease_seconds
+                        if (began := await self._acquire()) is not None:
+                            self.api.writes_until = began + self._term
             task.result()
         except asyncio.CancelledError:
             task.cancel()
@@ -62,12 +64,12 @@ class Elector:
         finally:
             task.cancel()
 
-    async def _try(self) -> float | None:
+    async def _acquire(self) -> float | None:
         """Take or renew the Lease, and return the time from which that counts."""
         began = time.monotonic()
         try:
             if self._holder != self.identity:
-                await self._look()
+                await self._read()
             expired = time.monotonic() - self._unchanged_since > self.lease_seconds
             if self._holder not in (None, self.identity) and not expired:
                 return None
@@ -84,8 +86,8 @@ class Elector:
     def _holder(self) -> str | None:
         return (self._lease or {}).get("spec", {}).get("holderIdentity") or None
 
-    async def _look(self) -> None:
-        # Others' clocks mean nothing here: a Lease expires when we have seen it stay the same.
+    async def _read(self) -> None:
+        # Clocks differ between replicas, so a Lease expires by how long we have seen it unchanged.
         lease = await self.api.get(LEASES, self.key)
         if lease != self._lease:
             self._lease, self._unchanged_since = lease, time.monotonic()

@@ -33,7 +33,7 @@ class _Watch:
     lists: int = 0
     """How many lists kopf has begun."""
     is_listing: bool = False
-    tidied_at: float = 0
+    pruned_at: float = 0
     listed: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     """Set when kopf has ended a list that we have not checked yet."""
     filled: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
@@ -41,7 +41,7 @@ class _Watch:
 
     @property
     def may_lag(self) -> bool:
-        """Only a first list may, because no deletion can have been lost before it."""
+        """Only a first list may lag, because no deletion can have been missed before it."""
         return self.mirror.starts_behind and self.lists == 1
 
 
@@ -70,8 +70,8 @@ class Feed:
         response = await send(request)
         if watch and "watch" in query and response.ok:
             watch.mirror.heard_at = now = time.monotonic()
-            if now - watch.tidied_at > WATCH_SECONDS:
-                watch.tidied_at = now
+            if now - watch.pruned_at > WATCH_SECONDS:
+                watch.pruned_at = now
                 watch.mirror.forget_old_deletions()
             if watch.is_listing:
                 watch.is_listing = False
@@ -93,7 +93,7 @@ class Feed:
         from the version of that write on, which is far cheaper than a list from etcd.
         """
         since = ""
-        with contextlib.suppress(ValueError, ApiError):  # There is none, or it has just gone.
+        with contextlib.suppress(ValueError, ApiError):  # No object exists, or it has just gone.
             written = await self._api.patch(mirror.kind, min(mirror.items), mark)
             since = written["metadata"]["resourceVersion"]
         await self._complete(self._watches[mirror.kind.plural], since)
@@ -115,7 +115,7 @@ class Feed:
                 for key in mirror.versions.keys() - versions.keys():
                     mirror.drop(key, listed_at)
                 for key, version in versions.items():
-                    await self._delivery(watch, key, version)
+                    await self._wait_for_delivery(watch, key, version)
                 return
             except ApiError as error:
                 log.warning("could not list", kind=mirror.kind.plural, error=str(error))
@@ -124,7 +124,7 @@ class Feed:
                 log.info("still waiting for the watch", kind=mirror.kind.plural)
             since = ""
 
-    async def _delivery(self, watch: _Watch, key: str, version: int) -> None:
+    async def _wait_for_delivery(self, watch: _Watch, key: str, version: int) -> None:
         if watch.mirror.latest_version(key) < version:
             async with asyncio.timeout(DELIVERY_SECONDS):
                 while watch.mirror.latest_version(key) < version:

@@ -16,7 +16,7 @@ from migwright.api.mignode import MigNodeSpec, Summary
 from migwright.api.selectors import LabelSelector
 from migwright.api.settings import Settings
 from migwright.documents.models import Json
-from migwright.kube import dra, stack, storage
+from migwright.kube import dra, gpu_stack, storage
 from migwright.kube.client import key_of
 from migwright.kube.resources import (
     MAX_DEVICES,
@@ -40,7 +40,7 @@ from migwright.view.objects import (
 _HAMI_DEVICES = "hami.io/vgpu-devices-allocated"
 _GPU_MODEL = ("index", "name", "pciId", "model", "migCapable", "passthrough", "profiles")
 _NFD = {"node-feature-discovery", "nfd-worker"}
-_NEEDED_FIRST = {
+_NEEDED_TO_VERIFY = {
     labels.DEPLOY_PREFIX + name
     for name in (
         "driver",
@@ -64,7 +64,7 @@ def mig_node(body: Json) -> MigNode:
         record=MigNodeSpec.from_stored(body["spec"]),
         summary=Summary.from_stored(status),
         report_text=pydantic_core.to_json(status["agent"]) if "agent" in status else None,
-        hardware=_hardware(status.get("agent", {})),
+        hardware=_hardware_hash(status.get("agent", {})),
     )
 
 
@@ -92,7 +92,7 @@ def mig_layout(body: Json) -> MigLayout:
 def node(body: Json) -> Node:
     metadata, spec, status = body["metadata"], body.get("spec", {}), body.get("status", {})
     allocatable = amounts(status.get("allocatable", {}))
-    remembered = stack.remembered_labels(metadata)
+    remembered = gpu_stack.remembered_labels(metadata)
     return Node(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -106,9 +106,9 @@ def node(body: Json) -> Node:
             for name, amount in status.get("capacity", {}).items()
         ),
         awaits_discovery=bool(remembered),
-        labels=_shared(remembered | metadata.get("labels", {})),
+        labels=_interned(remembered | metadata.get("labels", {})),
         label_managers=edits.label_managers(metadata),
-        annotations=_shared(metadata.get("annotations", {})),
+        annotations=_interned(metadata.get("annotations", {})),
         taints=tuple(spec.get("taints", ())),
         allocatable=gpus_among(allocatable),
         cpu=allocatable.get("cpu", 0),
@@ -130,18 +130,18 @@ def pod(body: Json, settings: Settings) -> Pod:
     devices = gpus_among(asked)
     if sum(devices.values()) > MAX_DEVICES:
         raise ValueError(f"it asks for more than {MAX_DEVICES} GPU devices, which no node has")
-    pod_labels = _shared(metadata.get("labels", {}))
+    pod_labels = _interned(metadata.get("labels", {}))
     constraints = Constraints.of(spec, metadata["namespace"], pod_labels, others_among(asked))
     is_pinned = owner == "DaemonSet" and "nodeName" in spec
     tolerates_pause = _tolerates(spec, labels.RECONFIGURING_TAINT)
-    role = stack.role(body, owner, settings, tolerates_pause=tolerates_pause)
+    role = gpu_stack.role(body, owner, settings, tolerates_pause=tolerates_pause)
     return Pod(
         name=key_of(body),
         uid=metadata["uid"],
         node=sys.intern(spec.get("nodeName", "")),
         role=role,
-        provides=stack.provides(spec, role),
-        unknown_client="" if devices else stack.unknown_client(body, role),
+        provides=gpu_stack.provides(spec, role),
+        unknown_client="" if devices else gpu_stack.unknown_client(body, role),
         labels=pod_labels,
         owner=owner,
         owner_ref=ref,
@@ -155,7 +155,7 @@ def pod(body: Json, settings: Settings) -> Pod:
         # Each pod of a DaemonSet has a node affinity of its own, which would fill the memory.
         constraints=constraints.on_others() if is_pinned else constraints,
         volume_claims=storage.claims_of(body),
-        **(_as_demand(body) if devices else {}),
+        **(_demand_fields(body, ref) if devices else {}),
         shared_gpus=tuple(re.findall("GPU-[0-9a-f-]{36}", annotations.get(_HAMI_DEVICES, ""))),
         protected_until=_protected_until(annotations.get(labels.DO_NOT_DISRUPT, ""), status),
         has_local_data=any(
@@ -181,19 +181,20 @@ def disruption_budget(body: Json) -> DisruptionBudget:
 
 
 def is_kept_off_new_nodes(daemon_set: Json, settings: Settings) -> bool:
-    """Whether it is needed before a layout can be verified, but lacks the toleration."""
+    """Whether a layout cannot be verified without it, but it lacks the startup toleration."""
     template = daemon_set["spec"]["template"]
     pod_labels, spec = template["metadata"].get("labels", {}), template["spec"]
     needed = (
-        any(key in _NEEDED_FIRST for key in spec.get("nodeSelector", ()))
+        any(key in _NEEDED_TO_VERIFY for key in spec.get("nodeSelector", ()))
         or any(selector.matches(pod_labels) for selector in settings.clients)
-        or stack.is_dra_driver(spec)
+        or gpu_stack.is_dra_driver(spec)
         or not _NFD.isdisjoint(pod_labels.values())
     )
     return needed and not _tolerates(spec, settings.startup_taint)
 
 
-def _hardware(report: Json) -> int:
+def _hardware_hash(report: Json) -> int:
+    """This changes with the GPUs' models and with time-slicing, but not with their instances."""
     gpus = [[gpu.get(field) for field in _GPU_MODEL] for gpu in report.get("gpus", ())]
     shared = [
         each["resource"] for each in report.get("offered", ()) if "::" in "".join(each["ids"])
@@ -214,17 +215,16 @@ def _tolerates(spec: Json, key: str) -> bool:
     return any(each.covers({"key": key, "effect": "NoSchedule"}) for each in tolerations(spec))
 
 
-def _as_demand(body: Json) -> Json:
+def _demand_fields(body: Json, owner: OwnerRef | None) -> Json:
     """The fields that only a pod with GPUs needs. Most pods have none, and memory counts."""
     metadata, spec = body["metadata"], body["spec"]
-    owner: Json = next((o for o in metadata.get("ownerReferences", ()) if o.get("controller")), {})
     restarts = spec.get("restartPolicy", "Always") == "Always"
     return {
         "waiting": _is_waiting(body),
         "preempts": spec.get("preemptionPolicy") != "Never",
         "created": datetime.fromisoformat(metadata["creationTimestamp"]),
-        "workload": sys.intern(owner.get("uid", "")),
-        "runs_to_completion": owner.get("kind", "").endswith("Job") or not restarts,
+        "workload": sys.intern(owner.uid if owner else ""),
+        "runs_to_completion": bool(owner and owner.kind.endswith("Job")) or not restarts,
     }
 
 
@@ -238,7 +238,7 @@ def _is_waiting(body: Json) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _owner(api_version: str, kind: str, name: str, uid: str) -> OwnerRef:
-    """The replicas of a workload share one."""
+    """This is cached so that the replicas of a workload share one object."""
     return OwnerRef(sys.intern(api_version), sys.intern(kind), name, uid)
 
 
@@ -262,6 +262,6 @@ def _protected_until(value: str, status: Json) -> datetime | None:
         return None
 
 
-def _shared(mapping: dict[str, str]) -> dict[str, str]:
+def _interned(mapping: dict[str, str]) -> dict[str, str]:
     """Thousands of objects have the same labels, which need to be in memory only once."""
     return {sys.intern(key): sys.intern(value) for key, value in mapping.items()}

@@ -22,10 +22,10 @@ def requests(spec: Json) -> Amounts:
         if container.get("restartPolicy") == "Always":
             running = together
         else:
-            peak = _most(peak, together)
+            peak = _max(peak, together)
     for container in spec["containers"]:
         running = _sum(running, _requests(container))
-    return _sum(_most(peak, running) | _requests(spec), amounts(spec.get("overhead", {})))
+    return _sum(_max(peak, running) | _requests(spec), amounts(spec.get("overhead", {})))
 
 
 def gpu_requests(spec: Json) -> dict[str, int]:
@@ -60,7 +60,7 @@ def _sum(a: Amounts, b: Amounts) -> Amounts:
     return a | {name: a.get(name, 0) + amount for name, amount in b.items()}
 
 
-def _most(a: Amounts, b: Amounts) -> Amounts:
+def _max(a: Amounts, b: Amounts) -> Amounts:
     return a | {name: max(a.get(name, 0), amount) for name, amount in b.items()}
 
 

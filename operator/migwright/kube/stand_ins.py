@@ -38,5 +38,5 @@ def resource_slice(body: Json) -> ResourceSlice:
 
 
 def mig_layout(body: Json) -> MigLayout:
-    """A wrong spec is only an invalid layout, so it is the status that cannot be read."""
+    """It has no status. Only a status can be unreadable, as a wrong spec is an invalid layout."""
     return objects.mig_layout(body | {"status": {}})

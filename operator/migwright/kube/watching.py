@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
-import signal
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Generic, TypeVar
@@ -31,8 +30,9 @@ class Mirror(Generic[T]):
     changed: Callable[[str, T | None, T | None], None]
     """Called with the key, the old and the new value, if those differ."""
     fields: str = ""
+    """A field selector."""
     starts_behind: bool = False
-    """Its first list may lag, which the watch then makes up for."""
+    """Whether its first list may come from the API server's cache. The watch brings the rest."""
     stand_in: Callable[[Json], T] | None = None
     """Gives the value of an object that `convert` fails on. Without it, that object is left out."""
     items: dict[str, T] = dataclasses.field(default_factory=dict)
@@ -42,11 +42,12 @@ class Mirror(Generic[T]):
     position: str | None = None
     """The version from which a watch would miss nothing."""
     heard_at: float | None = None
+    """When its watch last showed a sign of life, by the monotonic clock."""
     _deleted: dict[str, int] = dataclasses.field(default_factory=dict)
     _deleted_earlier: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def latest_version(self, key: str) -> int:
-        """The version of the last that we know of an object, even if that is its deletion."""
+        """The newest version that we know of an object, which may be that of its deletion."""
         return max(self.versions.get(key, -1), self._deleted.get(key, -1))
 
     def put(self, body: Json) -> None:
@@ -75,10 +76,10 @@ class Mirror(Generic[T]):
         stand_in = None
         with contextlib.suppress(Exception):
             stand_in = self.stand_in(body) if self.stand_in else None
-        self._force(key, stand_in)
+        self._set_without_failing(key, stand_in)
 
-    def _force(self, key: str, new: T | None) -> None:
-        """An index that failed to take an object in may also fail to let it go."""
+    def _set_without_failing(self, key: str, new: T | None) -> None:
+        """An index that raised an error when an object was added may raise one on its removal."""
         try:
             self._set(key, new)
         except Exception:
@@ -90,10 +91,14 @@ class Mirror(Generic[T]):
         if key in self.versions and self.versions[key] <= version:
             del self.versions[key]
             self.unreadable.pop(key, None)
-            self._force(key, None)
+            self._set_without_failing(key, None)
 
     def forget_old_deletions(self) -> None:
-        """Call it once for each whole watch. No answer that is older can still be on its way."""
+        """Forget the deletions that the previous call already knew.
+
+        A deletion is remembered so that a late answer cannot bring the object back. Calls are a
+        whole watch apart, which is longer than any request may take.
+        """
         self._deleted = dict(self._deleted.items() - self._deleted_earlier.items())
         self._deleted_earlier = dict(self._deleted)
 
@@ -107,7 +112,7 @@ class Mirror(Generic[T]):
     async def relist(
         self, api: Api, fields: str, known: Sequence[str], *, may_lag: bool = False
     ) -> str:
-        """List a part of the objects, of which we held `known`. Return the list's version."""
+        """List what `fields` selects, drop what is gone of `known`, and return the version."""
         unseen = {key: self.versions[key] for key in known if key in self.versions}
         async for page in api.pages(self.kind, fields=fields, may_lag=may_lag):
             for body in page["items"]:
@@ -115,7 +120,7 @@ class Mirror(Generic[T]):
                 self.put(body)
         listed_at = int(page["metadata"]["resourceVersion"])
         for key, version in unseen.items():
-            if version <= listed_at:  # A list that lags cannot speak for what came after it.
+            if version <= listed_at:  # Otherwise the object is newer than the list.
                 self.drop(key, version)
         return str(listed_at)
 
@@ -181,15 +186,3 @@ async def keeping(
     for task in done:
         task.result()
     return work.result()
-
-
-async def run(
-    api: Api, mirrors: Sequence[Mirror[Any]], main: Callable[[], Coroutine[Any, Any, None]]
-) -> None:
-    """Be a daemon over these mirrors, until SIGTERM or an error."""
-    task = asyncio.current_task()
-    assert task is not None
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-    with contextlib.suppress(asyncio.CancelledError):
-        await fill(api, mirrors)
-        await keeping(api, mirrors, main)

@@ -17,14 +17,14 @@ class Request(NamedTuple):
 
     @property
     def writes(self) -> bool:
-        """One that was refused counts too. The Lease does not."""
+        """A write that was refused counts too. Renewing the Lease does not."""
         reads = self.dry_run or self.verb in ("get", "list", "watch")
         return not reads and self.resource != "leases"
 
 
 @contextlib.contextmanager
 def recording(sandbox: Sandbox) -> Iterator[list[Request]]:
-    """Afterwards, the list has the requests made within it. A watch counts when it ends."""
+    """The list is filled when the block ends. A watch counts at the time when it was closed."""
     requests: list[Request] = []
     began = datetime.now(UTC)
     yield requests

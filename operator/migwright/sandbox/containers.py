@@ -12,6 +12,7 @@ from migwright.sandbox.handle import inherited_environment
 from migwright.sandbox.host import SimulatedHost
 from migwright.sandbox.services import ServiceProxy
 
+_GRACE_SECONDS = 10
 _TOKEN_SECONDS = 30 * 24 * 3600
 _COMMANDS = ("controller", "agent", "uninstall", "label-namespace")
 
@@ -55,3 +56,15 @@ async def start(
 
     log = f"agent-{spec['nodeName']}" if container["name"] == "agent" else container["name"]
     return await control_plane.spawn(log, [sys.executable, "-P", "-m", *container["command"]], env)
+
+
+async def kill(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        process.kill()
+    await process.wait()
+
+
+async def terminate(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(ProcessLookupError, TimeoutError):
+        process.terminate()
+        await asyncio.wait_for(process.wait(), _GRACE_SECONDS)

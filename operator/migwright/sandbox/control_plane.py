@@ -36,6 +36,9 @@ _AUDIT_POLICY = {
 
 
 class ControlPlane:
+    ADDRESSES: tuple[str, ...] = ("127.0.0.1",)
+    """The addresses in the API server's certificate."""
+
     def __init__(self, sandbox: Sandbox, binaries: Path, lock: int | None = None) -> None:
         self._sandbox, self._binaries, self._lock = sandbox, binaries, lock
         self._folder = sandbox.state
@@ -169,7 +172,7 @@ class ControlPlane:
     def _write_credentials(self) -> None:
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self._folder / "ca.crt")
-        serving = authority.issue_cert("127.0.0.1")
+        serving = authority.issue_cert(*self.ADDRESSES)
         serving.private_key_and_cert_chain_pem.write_to_path(self._folder / "api.pem")
         (self._folder / "sa.key").write_bytes(
             ec.generate_private_key(ec.SECP256R1()).private_bytes(

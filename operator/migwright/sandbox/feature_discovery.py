@@ -13,7 +13,7 @@ def node_labels(machine: Machine, node: SandboxNode) -> dict[str, str]:
     return {
         labels.MIG_CAPABLE: str(any(card.profiles for card in machine.cards)).lower(),
         labels.STRATEGY: node.strategy,
-        "nvidia.com/gpu.family": machine.cards[0].architecture,
+        labels.GPU_FAMILY: machine.cards[0].architecture,
         "nvidia.com/cuda.driver-version.full": machine.driver_version,
     }
 

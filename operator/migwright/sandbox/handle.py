@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import tenacity
@@ -95,7 +95,10 @@ class Sandbox:
     def up(
         self, nodes: Sequence[SandboxNode], values: Json | None, *, tied: bool = False
     ) -> subprocess.Popen[bytes]:
-        """Start it, and install the chart with these values, or not at all if there are none."""
+        """Start it, and install the chart with these values, unless they are None.
+
+        A `tied` sandbox ends when this process does.
+        """
         programs = binaries.ensure()
         self.prepare(programs)
         try:
@@ -206,24 +209,33 @@ class Sandbox:
             )
 
     def _start_supervisor(self, programs: Path, tied: bool) -> subprocess.Popen[bytes]:
+        def command(lock: int) -> list[str]:
+            arguments = [str(self.dir), str(programs), str(lock), *(["tied"] if tied else [])]
+            return [sys.executable, "-P", "-m", "migwright.sandbox.supervisor", *arguments]
+
+        return self._launch(command, inherited_environment(), tied)
+
+    def _launch(
+        self, command: Callable[[int], Sequence[str]], env: Mapping[str, str], tied: bool
+    ) -> subprocess.Popen[bytes]:
+        """Start a process group that holds the lock. `command` is given the lock's descriptor."""
         with self._lock.open("w") as lock, (self.logs / "sandbox.log").open("wb") as output:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            arguments = [str(self.dir), str(programs), str(lock.fileno()), *["tied"] * tied]
-            supervisor = subprocess.Popen(
-                [sys.executable, "-P", "-m", "migwright.sandbox.supervisor", *arguments],
+            process = subprocess.Popen(
+                command(lock.fileno()),
                 stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=inherited_environment(),
+                env=env,
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
-            lock.write(str(supervisor.pid))
-        return supervisor
+            lock.write(str(process.pid))
+        return process
 
     @tenacity.retry(retry=tenacity.retry_if_result(bool), wait=tenacity.wait_fixed(0.05))
     def _await_supervisor(self, supervisor: subprocess.Popen[bytes]) -> bool:
-        """It has deadlines of its own, so it either listens or ends."""
+        """This needs no deadline, because the supervisor has its own and then exits."""
         if supervisor.poll() is not None:
             said = (self.logs / "sandbox.log").read_text(errors="replace").strip()
             raise SandboxError(f"the sandbox did not start: {said or 'its supervisor was killed'}")

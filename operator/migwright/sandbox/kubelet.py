@@ -5,42 +5,39 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from datetime import UTC, datetime
 
 import structlog
 
 from migwright.documents.models import Json
-from migwright.kube.client import LEASES, NODES, PODS, STRATEGIC, Api, ApiError, key_of
+from migwright.kube.client import PODS, Api, ApiError, key_of
 from migwright.kube.resources import gpu_requests
 from migwright.sandbox import containers, manifests
 from migwright.sandbox.cluster_file import SandboxNode
 from migwright.sandbox.devices import DeviceError, DeviceManager
 from migwright.sandbox.gpu.timing import Timing
+from migwright.sandbox.gpu_stack import GpuStack
 from migwright.sandbox.handle import NAMESPACE
 from migwright.sandbox.host import SimulatedHost
-from migwright.sandbox.stack import Stack
+from migwright.sandbox.reporting import NodeReporter, post_pod
 
-LEASE_SECONDS = 10
 RESTART_SECONDS = 0.5
-GRACE_SECONDS = 10
 STARTUP_SECONDS = 1.0
 """For about this long, a real kubelet that has restarted answers but knows nothing."""
 
 _GONE = (404, 409, 422)  # A pod was deleted or replaced meanwhile.
-_RESOURCES = {"cpu": "128", "memory": "1Ti", "pods": "250"}
 
 log = structlog.get_logger(__name__)
 
 
 @dataclasses.dataclass
-class _Running:
+class _AdmittedPod:
     pod: Json
     process: asyncio.subprocess.Process | None = None
     up: bool = False
     starts: int = 0
     not_before: float = 0
     ends_at: float | None = None
-    posted: object = None
+    posted_ready: bool | None = None
 
     @property
     def is_plugin(self) -> bool:
@@ -65,34 +62,22 @@ class Kubelet:
 
     def __post_init__(self) -> None:
         self.devices = DeviceManager(self.host, self.node, self.version)
-        self.stack = Stack(self.node, self.host)
+        self.stack = GpuStack(self.node, self.host)
+        self._reporter = NodeReporter(self.node, self.host, self.devices, self.port)
         self.wake = asyncio.Event()
         self.timing = Timing()
         self._powered = True
         self._agent_held = bool(self.node.gpus)
-        self._turn = asyncio.Lock()
-        self._running: dict[str, _Running] = {}
+        self._lock = asyncio.Lock()
+        self._running: dict[str, _AdmittedPod] = {}
         self._ended: set[str] = set()
         self._known: set[str] = set()
         self._watchers: set[asyncio.Task[int]] = set()
-        self._posted: Json | None = None
-        self._post_at: float | None = None
-        self._renew_at = 0.0
         self._starting_until: float | None = None
 
     async def register(self) -> None:
         await self.stack.install(self.api)
-        capable = any(card.profiles for card in self.host.machine.read().cards)
-        node_labels = manifests.node_labels(self.node, mig_capable=capable)
-        self._posted = self._status()
-        body = {"metadata": {"name": self.node.name, "labels": node_labels}, "status": self._posted}
-        body["spec"] = {"taints": [taint.to_json() for taint in self.node.taints]}
-        uid = (await self.api.create(NODES, "", body))["metadata"]["uid"]
-        owner = {"apiVersion": "v1", "kind": "Node", "name": self.node.name, "uid": uid}
-        # If the node controller once sees a Lease with no time, it takes no later one for newer.
-        lease = {"metadata": {"name": self.node.name, "ownerReferences": [owner]}, **_renewal()}
-        with contextlib.suppress(ApiError):  # An earlier node of this name may have left it.
-            await self.api.create(LEASES, "kube-node-lease/", lease)
+        await self._reporter.register(self.api)
 
     async def run(self) -> None:
         while True:
@@ -107,19 +92,19 @@ class Kubelet:
                 await asyncio.wait_for(self.wake.wait(), RESTART_SECONDS)
 
     async def sync(self) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._powered:
                 await self._sync()
 
     def finish_setting_up(self) -> None:
-        """Until now, the agent was held back and everything was instant."""
+        """Let the agent start, and apply the node's timing. Until now everything was instant."""
         self._agent_held, self.timing = False, self.node.durations
         with self.host.machine.edit() as machine:
             machine.timing = self.timing
         self.wake.set()
 
     async def power_off(self, *, by_agent: bool = False) -> None:
-        async with self._turn:
+        async with self._lock:
             self._powered = False
             if by_agent:
                 with self.host.machine.edit() as machine:
@@ -128,20 +113,20 @@ class Kubelet:
             for uid in list(self._running):
                 await self._stop(uid)
             with contextlib.suppress(ApiError):
-                await self._post_status()
+                await self._reporter.post(self.api, ready=False)
 
     async def power_on(self) -> None:
         """Boot. The plugin is not up when the old GPU pods are admitted again, so they fail."""
-        async with self._turn:
+        async with self._lock:
             self.host.boot()
             self._powered = True
-            await self._post_status()
+            await self._reporter.post(self.api, ready=True)
             await self._sync_pods([pod for pod in self.pods() if gpu_requests(pod["spec"])])
         self.wake.set()
 
     async def restart(self, seconds: float = STARTUP_SECONDS) -> None:
         """Containers go on running, but for `seconds` no pod is listed and nothing is offered."""
-        async with self._turn:
+        async with self._lock:
             self.devices.restart()
             self._starting_until = self._wake_in(seconds)
 
@@ -152,7 +137,7 @@ class Kubelet:
         )
         processes = [each.process for each in own if each.process]
         for process in processes:
-            await _kill(process)
+            await containers.kill(process)
         return bool(processes)
 
     async def _sync(self) -> None:
@@ -169,16 +154,10 @@ class Kubelet:
         self._known = set(pods)
         await self._sync_pods(pods.values())
         await self.stack.sync(self.api, pods.values())
-        if self._status() != self._posted:
-            self._post_at = self._post_at or time.monotonic() + self.node.status_lag
-            if time.monotonic() >= self._post_at:
-                await self._post_status()
-        if time.monotonic() >= self._renew_at:
-            await self.api.patch(LEASES, f"kube-node-lease/{self.node.name}", _renewal())
-            self._renew_at = time.monotonic() + LEASE_SECONDS
+        await self._reporter.sync(self.api)
 
     async def _admit_again(self) -> None:
-        """After a restart. With no plugin, only a container that is running keeps its devices."""
+        """Admit the pods after a restart. With no plugin, only running containers keep devices."""
         if plugins := [each for each in self._running.values() if each.is_plugin and each.up]:
             self.devices.stop_plugin()
             for plugin in plugins:
@@ -209,7 +188,7 @@ class Kubelet:
     async def _fail(self, pod: Json, reason: str, message: str) -> None:
         status = {"phase": "Failed", "reason": reason, "message": message}
         try:
-            await self._post_pod(pod, status, ready=False)
+            await post_pod(self.api, pod, status, ready=False)
         except ApiError as error:
             if error.status not in _GONE:
                 raise
@@ -251,7 +230,7 @@ class Kubelet:
                 container=next(users, None),
                 memory_mib=int(memory) if memory.isdecimal() else 0,
             )
-        running = self._running[metadata["uid"]] = _Running(pod)
+        running = self._running[metadata["uid"]] = _AdmittedPod(pod)
         self._known.add(metadata["uid"])
         self.devices.pods[metadata["uid"]] = key_of(pod)
         if running.is_plugin:
@@ -272,13 +251,13 @@ class Kubelet:
             asyncio.get_running_loop().call_later(seconds, self.wake.set)
         return due
 
-    async def _keep_up(self, running: _Running) -> None:
+    async def _keep_up(self, running: _AdmittedPod) -> None:
         if running.crashes or (running.process and running.process.returncode is not None):
             if running.pod["spec"]["restartPolicy"] == "Never":
                 phase = (
                     "Succeeded" if running.process and not running.process.returncode else "Failed"
                 )
-                await self._post_pod(running.pod, {"phase": phase}, ready=False)
+                await post_pod(self.api, running.pod, {"phase": phase}, ready=False)
                 self._ended.add(running.pod["metadata"]["uid"])
                 return
             # A pod that crashes stays in this back-off, and keeps its devices.
@@ -286,17 +265,17 @@ class Kubelet:
             running.starts = max(running.starts, 1)
             running.not_before = time.monotonic() + RESTART_SECONDS / 2
         await self._start_if_due(running)
-        if running.posted != running.up:
+        if running.posted_ready != running.up:
             status = {
                 "phase": "Running" if running.starts else "Pending",
                 "startTime": running.pod["metadata"]["creationTimestamp"],
             }
             restarts = max(0, running.starts - 1)
-            running.posted = None  # A write whose answer is lost may still have been stored.
-            await self._post_pod(running.pod, status, ready=running.up, restarts=restarts)
-            running.posted = running.up
+            running.posted_ready = None  # A write whose answer is lost may still have been stored.
+            await post_pod(self.api, running.pod, status, ready=running.up, restarts=restarts)
+            running.posted_ready = running.up
 
-    async def _start_if_due(self, running: _Running) -> None:
+    async def _start_if_due(self, running: _AdmittedPod) -> None:
         if not running.up and time.monotonic() >= running.not_before:
             running.starts += 1
             try:
@@ -307,7 +286,7 @@ class Kubelet:
                     running.starts -= 1  # No container starts before its claims are prepared.
                 running.not_before = time.monotonic() + RESTART_SECONDS
 
-    async def _start(self, running: _Running) -> None:
+    async def _start(self, running: _AdmittedPod) -> None:
         if running.is_plugin:
             self.devices.start_plugin()
         elif containers.is_ours(running.pod):
@@ -322,69 +301,17 @@ class Kubelet:
     async def _stop(self, uid: str) -> None:
         if running := self._running.pop(uid, None):
             if running.process and self._powered:
-                await _terminate(running.process)
+                await containers.terminate(running.process)
             if running.process:
-                await _kill(running.process)
+                await containers.kill(running.process)
             if running.is_plugin and running.up:
                 self.devices.stop_plugin()
             if running.up:
                 await self.stack.stop(self.api, running.pod)
             self.devices.release(uid)
 
-    async def _post_pod(self, pod: Json, status: Json, *, ready: bool, restarts: int = 0) -> None:
-        state: Json = {"running": {}} if ready else {"waiting": {"reason": "CrashLoopBackOff"}}
-        if status["phase"] == "Pending":
-            state = {"waiting": {"reason": "ContainerCreating"}}
-        elif status["phase"] != "Running":
-            state = {"terminated": {"exitCode": int(status["phase"] == "Failed")}}
-        common = {"imageID": "", "ready": ready, "restartCount": restarts, "state": state}
-        status = status | {
-            "conditions": [{"type": "Ready", "status": str(ready)}],
-            "containerStatuses": [
-                {"name": each["name"], "image": each["image"], **common}
-                for each in pod["spec"]["containers"]
-            ],
-        }
-        patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
-        await self.api.patch(PODS, key_of(pod), patch, "status", type=STRATEGIC)
 
-    async def _post_status(self) -> None:
-        status, self._posted = self._status(), None
-        # Without a new heartbeat, the node controller would set a node that has just booted back
-        # to Unknown, going by its old Lease.
-        beat = {"lastHeartbeatTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
-        patch = {"status": status | {"conditions": [status["conditions"][0] | beat]}}
-        await self.api.patch(NODES, self.node.name, patch, "status", type=STRATEGIC)
-        self._posted, self._post_at = status, None
-
-    def _status(self) -> Json:
-        return {
-            "capacity": _RESOURCES | {k: str(v) for k, v in self.devices.capacity().items()},
-            "allocatable": _RESOURCES | {k: str(v) for k, v in self.devices.allocatable().items()},
-            "conditions": [{"type": "Ready", "status": str(self._powered)}],
-            "nodeInfo": {"bootID": self.host.boot_id, "kubeletVersion": "simulated"},
-            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": self.port}},
-        }
-
-
-def _renewal() -> Json:
-    return {"spec": {"renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}}
-
-
-def _is_workload(running: _Running) -> bool:
+def _is_workload(running: _AdmittedPod) -> bool:
     metadata = running.pod["metadata"]
     kinds = [owner["kind"] for owner in metadata.get("ownerReferences", ())]
     return metadata["namespace"] != NAMESPACE and "DaemonSet" not in kinds
-
-
-async def _kill(process: asyncio.subprocess.Process) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        process.kill()
-    await process.wait()
-
-
-async def _terminate(process: asyncio.subprocess.Process) -> None:
-    with contextlib.suppress(ProcessLookupError, TimeoutError):
-        process.terminate()
-        await asyncio.wait_for(process.wait(), GRACE_SECONDS)

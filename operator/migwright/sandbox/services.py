@@ -8,12 +8,12 @@ import contextlib
 import functools
 from collections.abc import Mapping
 
+from migwright.api import labels
 from migwright.documents.models import Json
 from migwright.kube import client
 from migwright.kube.watching import Mirror
 
 SERVICES = client.Kind("", "v1", "services")
-_OURS = ("app.kubernetes.io/name", "migwright")
 
 
 class ServiceProxy:
@@ -27,7 +27,7 @@ class ServiceProxy:
     def _service_changed(self, key: str, _old: Json | None, spec: Json | None) -> None:
         if listener := self._listeners.pop(key, None):
             listener.cancel()
-        if spec and _OURS in spec.get("selector", {}).items():
+        if spec and spec.get("selector", {}).get(labels.APP) == "migwright":
             self._listeners[key] = asyncio.create_task(self._listen(spec))
 
     async def _listen(self, spec: Json) -> None:
@@ -46,11 +46,13 @@ class ServiceProxy:
             for port in filter(None, (self.ports.get(pod["uid"]) for pod in selected)):
                 with contextlib.suppress(OSError):
                     far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-                    await asyncio.gather(_pipe(reader, far_writer), _pipe(far_reader, writer))
+                    await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
                     return
 
 
-async def _pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Copy one direction of a connection until it ends."""
     with contextlib.closing(writer), contextlib.suppress(OSError):
         while data := await reader.read(1 << 16):
             writer.write(data)
+            await writer.drain()

@@ -1,4 +1,4 @@
-"""The process that a sandbox is: it owns the control plane and every simulated node."""
+"""A sandbox's main process, which owns the control plane and every simulated node."""
 
 import asyncio
 import contextlib
@@ -44,9 +44,11 @@ class Supervisor:
 
     async def serve(self) -> None:
         self._log_port = await pod_logs.serve(self.pods.items, self._sandbox.state / "api.pem")
-        await workloads.create_namespace(self._api, "gpu-operator", self._control_plane.until)
+        await workloads.create_namespace(
+            self._api, manifests.STACK_NAMESPACE, self._control_plane.until
+        )
         for plugin in manifests.device_plugins():
-            await self._api.create(client.DAEMON_SETS, "gpu-operator/", plugin)
+            await self._api.create(client.DAEMON_SETS, f"{manifests.STACK_NAMESPACE}/", plugin)
         await self._join(SandboxNode(name=SYSTEM_NODE, gpus=(), labels={manifests.SYSTEM: "true"}))
         server = await asyncio.start_unix_server(self._answer, self._sandbox.socket, limit=1 << 24)
         await server.serve_forever()
@@ -183,13 +185,16 @@ class Supervisor:
 
 
 async def _run(sandbox: Sandbox, binaries: Path, lock: int, tied: bool) -> None:
-    if tied:  # Our standard input closes when whoever started us is gone, however it went.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, _end_all)
+    if tied:  # Our standard input closes when the process that started us ends, in any way.
         asyncio.get_running_loop().add_reader(sys.stdin, _end_all)
     control_plane = ControlPlane(sandbox, binaries, lock)
     await control_plane.start()
     async with client.connect("sandbox", kubeconfig=sandbox.kubeconfig) as api:
         supervisor = Supervisor(sandbox, control_plane, api)
-        await watching.run(api, [supervisor.pods, supervisor.proxy.services], supervisor.serve)
+        mirrors = [supervisor.pods, supervisor.proxy.services]
+        await watching.fill(api, mirrors)
+        await watching.keeping(api, mirrors, supervisor.serve)
 
 
 def _end_all() -> None:

@@ -5,15 +5,20 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 
 from migwright.documents.models import Json
-from migwright.kube.client import PODS, SERVICE_ACCOUNTS, Api, ApiError, Kind, key_of
+from migwright.kube.client import (
+    NAMESPACES,
+    PODS,
+    REPLICA_SETS,
+    SERVICE_ACCOUNTS,
+    Api,
+    ApiError,
+    key_of,
+)
 from migwright.sandbox import dra, manifests
 from migwright.sandbox.binaries import SandboxError
 from migwright.sandbox.kubelet import Kubelet
 
 Until = Callable[[str, Callable[[], Awaitable[object]]], Awaitable[None]]
-
-NAMESPACES = Kind("", "v1", "namespaces")
-REPLICA_SETS = Kind("apps", "v1", "replicasets")
 
 
 async def start(kubelet: Kubelet, until: Until) -> None:
@@ -24,7 +29,11 @@ async def start(kubelet: Kubelet, until: Until) -> None:
 
     if any(kubelet.node.pods()):
         await until(f"the device plugin on {kubelet.node.name}", plugin_is_up)
-    pods = _claimants(kubelet) if kubelet.node.has_dra else ((p, p, []) for p in pods_of(kubelet))
+    pods = (
+        _pods_with_claims(kubelet)
+        if kubelet.node.has_dra
+        else ((p, p, []) for p in pods_of(kubelet))
+    )
     for pod, replacement, templates in pods:
         key, namespace = key_of(pod), pod["metadata"]["namespace"]
         await create_namespace(api, namespace, until)
@@ -47,8 +56,11 @@ def pods_of(kubelet: Kubelet) -> Iterator[Json]:
         yield manifests.workload(key, node.name, requests, [place for place, _ in held])
 
 
-def _claimants(kubelet: Kubelet) -> Iterator[tuple[Json, Json, list[Json]]]:
-    """Each pod claims its very devices, and its replacement any of the same profiles."""
+def _pods_with_claims(kubelet: Kubelet) -> Iterator[tuple[Json, Json, list[Json]]]:
+    """Each pod, the pod that would replace it, and the claim templates of both.
+
+    The first claims the exact devices of the cluster file, and the other any of the same profiles.
+    """
     published = (each["attributes"] for each in (kubelet.stack.dra.devices or {}).values())
     profiles = {each["uuid"]["string"]: each.get("profile", {}).get("string") for each in published}
     for key, held in _held(kubelet).items():

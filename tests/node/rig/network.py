@@ -1,8 +1,9 @@
 """The node's network, which has no kube-proxy and no way out."""
 
 import asyncio
-import contextlib
 import json
+
+from migwright.sandbox.services import pipe
 
 from . import tools
 from .files import NODE_ADDRESS
@@ -27,13 +28,6 @@ async def forward_api_service(port):
 
     async def connect(client_reader, client_writer):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(_copy(client_reader, writer), _copy(reader, client_writer))
+        await asyncio.gather(pipe(client_reader, writer), pipe(reader, client_writer))
 
     return await asyncio.start_server(connect, API_SERVICE_ADDRESS, 443)
-
-
-async def _copy(reader, writer):
-    with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-        while data := await reader.read(1 << 16):
-            writer.write(data)
-            await writer.drain()

@@ -1,14 +1,12 @@
 """A real node from the outside. It is a sandbox whose one node has a real kubelet."""
 
 import contextlib
-import fcntl
 import json
 import os
 import select
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -56,7 +54,7 @@ class RealNode(Sandbox):
         self.prepare(kubernetes)
         try:
             self._lay_out(node, programs)
-            launcher = self._launch(node, kubernetes, programs, tied)
+            launcher = self._launch_machine(node, kubernetes, programs, tied)
             self._await_supervisor(launcher)
             self._wrap_clients(kubernetes)
             self.kubectl("wait", "--for=condition=Ready", f"node/{node.name}", "--timeout=120s")
@@ -118,7 +116,7 @@ class RealNode(Sandbox):
     def _writable(self):
         return [self.state, self.logs, self.kubeconfig, self.socket.parent]
 
-    def _launch(self, node, kubernetes, programs, tied):
+    def _launch_machine(self, node, kubernetes, programs, tied):
         supervisor = [sys.executable, "-m", f"{_PACKAGE}.supervisor", self.dir, kubernetes]
         supervisor += [programs, json.dumps(node.to_json())]
         python = {sys.prefix, sys.base_prefix}
@@ -132,20 +130,10 @@ class RealNode(Sandbox):
             "command": [programs / "usr/bin/catatonit", "--", *supervisor],
             "tied": tied,
         }
-        arguments = [self.root, json.dumps(machine, default=str)]
-        with self._lock.open("w") as lock, (self.logs / "sandbox.log").open("wb") as output:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            launcher = subprocess.Popen(
-                [sys.executable, "-m", f"{_PACKAGE}.namespaces", *arguments],
-                stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env={"PATH": "/usr/sbin:/usr/bin", "PYTHONPATH": tools.CHECKOUT, "HOME": "/root"},
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-            )
-            lock.write(str(launcher.pid))
-        return launcher
+        command = [sys.executable, "-m", f"{_PACKAGE}.namespaces", self.root]
+        command.append(json.dumps(machine, default=str))
+        env = {"PATH": "/usr/sbin:/usr/bin", "PYTHONPATH": tools.CHECKOUT, "HOME": "/root"}
+        return self._launch(lambda _lock: command, env, tied)
 
     def _wrap_clients(self, kubernetes):
         """Only from the node's network can its API server be reached."""

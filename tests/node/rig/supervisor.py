@@ -7,8 +7,6 @@ import secrets
 import sys
 from pathlib import Path
 
-import trustme
-
 from migwright.kube import client
 from migwright.sandbox import manifests
 from migwright.sandbox.binaries import SandboxError
@@ -32,6 +30,8 @@ _MORE_FLAGS = {
 class _ControlPlane(ControlPlane):
     """The sandbox's control plane, with what a real kubelet and real pods need."""
 
+    ADDRESSES = (*ControlPlane.ADDRESSES, network.API_SERVICE_ADDRESS)
+
     def __init__(self, sandbox, binaries, node):
         super().__init__(sandbox, binaries)
         self._node = node
@@ -46,10 +46,6 @@ class _ControlPlane(ControlPlane):
 
     def _write_credentials(self):
         super()._write_credentials()
-        authority = trustme.CA()
-        authority.cert_pem.write_to_path(self._folder / "ca.crt")
-        serving = authority.issue_cert("127.0.0.1", network.API_SERVICE_ADDRESS)
-        serving.private_key_and_cert_chain_pem.write_to_path(self._folder / "api.pem")
         token = secrets.token_hex(16)
         with (self._folder / "tokens.csv").open("a") as tokens:
             tokens.write(f"{token},system:node:{self._node},kubelet,system:nodes\n")

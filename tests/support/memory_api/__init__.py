@@ -12,7 +12,7 @@ pods. A test that needs any of these carries the marker `real_control_plane`.
 """
 
 from migwright.kube import client
-from migwright.sandbox import manifests, workloads
+from migwright.sandbox import manifests
 from support.memory_api import controllers, scheduler, transport
 from support.memory_api.server import Server
 
@@ -22,7 +22,7 @@ async def new_cluster():
     server = Server([*controllers.ALL, scheduler.schedule])
     api = client.Api(transport.Connection(server, "test"), "test")
     for name in ("migwright", "gpu-operator"):
-        await api.create(workloads.NAMESPACES, "", {"metadata": {"name": name}})
+        await api.create(client.NAMESPACES, "", {"metadata": {"name": name}})
     for plugin in manifests.device_plugins():
         await api.create(client.DAEMON_SETS, "gpu-operator/", plugin)
     return api

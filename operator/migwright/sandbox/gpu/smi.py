@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from migwright.sandbox.gpu import smi_tables, state
-from migwright.sandbox.gpu.state import Card, Machine, MachineFile, Refused
-
-Cards = list[tuple[int, Card]]
+from migwright.sandbox.gpu.smi_tables import Cards
+from migwright.sandbox.gpu.state import Machine, MachineFile, Refused
 
 ROOT_VARIABLE = "SIMULATED_ROOT"
 """Names the host folder that stands for this process's root. Unset, it runs in a container."""

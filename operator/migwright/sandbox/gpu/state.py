@@ -194,7 +194,7 @@ class Machine:
         """Return why the mode is left pending, or 0."""
         if not card.profiles:
             raise Refused(UNSUPPORTED)
-        if not self._happens("set-mode"):
+        if not self._takes_effect("set-mode"):
             return 0
         if enabled == card.mig_enabled:
             card.mig_pending = enabled
@@ -214,7 +214,7 @@ class Machine:
             raise Refused(UNSUPPORTED)
         if self._is_held(card) or self.persistenced_root not in (None, caller_root):
             raise Refused(IN_USE)
-        if self._happens("reset"):
+        if self._takes_effect("reset"):
             self._restart(card)
 
     def create_instance(self, card: Card, profile_id: int, start: int | None) -> Instance:
@@ -231,7 +231,7 @@ class Machine:
         start = clear[-1] if start is None else start
         across = max(each.size for each in card.profiles) // profile.size
         instance = Instance(across - 1 + start // profile.size, profile, start)
-        if self._happens("create-instance"):
+        if self._takes_effect("create-instance"):
             card.instances.append(instance)
         return instance
 
@@ -248,9 +248,9 @@ class Machine:
         name = uuid.uuid5(uuid.NAMESPACE_OID, f"{card.uuid}/{instance.id}/{start}")
         id_ = min(set(range(8)) - {each.id for each in instance.computes})
         compute = Compute(id_, profile, start, f"MIG-{name}")
-        if self._happens("create-compute"):
+        if self._takes_effect("create-compute"):
             instance.computes.append(compute)
-            self._take_away([])
+            self._record_casualties([])  # A new device can renumber the others.
         return compute
 
     def destroy_compute(self, instance: Instance, compute_id: int) -> None:
@@ -259,27 +259,27 @@ class Machine:
             raise Refused(NOT_FOUND)
         if compute.uuid in self.processes.values():
             raise Refused(IN_USE)
-        if self._happens("destroy-compute"):
+        if self._takes_effect("destroy-compute"):
             instance.computes.remove(compute)
-            self._take_away([compute.uuid])
+            self._record_casualties([compute.uuid])
 
     def destroy_instance(self, card: Card, instance: Instance) -> None:
         if instance.computes:
             raise Refused(IN_USE)
-        if self._happens("destroy-instance"):
+        if self._takes_effect("destroy-instance"):
             card.instances.remove(instance)
 
     def reload_driver(self) -> None:
-        """What a boot does too. Only Ampere keeps its mode."""
+        """A boot does this too. Every instance is lost, and only Ampere keeps its MIG mode."""
         for card in self.cards:
             card.mig_pending = card.mig_pending and card.architecture == "ampere"
             self._restart(card)
 
     def _restart(self, card: Card) -> None:
-        self._take_away(card.uuids())
+        self._record_casualties(card.uuids())
         card.mig_enabled, card.instances = card.mig_pending, []
 
-    def _take_away(self, devices: list[str]) -> None:
+    def _record_casualties(self, devices: list[str]) -> None:
         """Note who loses one of these devices, or has an index that now means another."""
         for pod, ids in self.allocations.items():
             renumbered = pod in self.indexes and self.indexes[pod] != list(map(self.index_of, ids))
@@ -290,7 +290,8 @@ class Machine:
         in_use = set(card.uuids()) & set(self.processes.values())
         return bool(in_use or self.clients or any(map(_is_alive, self.sessions)))
 
-    def _happens(self, call: str) -> bool:
+    def _takes_effect(self, call: str) -> bool:
+        """Record a changing call, and apply the first injected fault that matches it."""
         self.calls.append(call)
         fault = next((each for each in self.faults if each.call in ("", call) and each.times), None)
         if fault is None:

@@ -5,16 +5,14 @@ from collections.abc import Iterable
 
 from migwright.api import labels
 from migwright.documents.models import Json
-from migwright.kube.client import DAEMON_SETS, NODES, Api, ApiError, Kind
+from migwright.kube.client import DAEMON_SETS, NAMESPACES, NODES, Api, ApiError
 from migwright.sandbox import dra, driver_upgrade, feature_discovery, manifests
 from migwright.sandbox.binaries import SandboxError
 from migwright.sandbox.cluster_file import SandboxNode
 from migwright.sandbox.host import SimulatedHost
 
-_NAMESPACES = Kind("", "v1", "namespaces")
 
-
-class Stack:
+class GpuStack:
     """The simulated kubelet calls it as pods start and stop."""
 
     def __init__(self, node: SandboxNode, host: SimulatedHost) -> None:
@@ -28,7 +26,7 @@ class Stack:
             if not await api.get(dra.CLASSES, ""):
                 raise SandboxError(f"node {self._node.name} has DRA, which needs Kubernetes 1.34")
             admin = {"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}}
-            await api.patch(_NAMESPACES, manifests.STACK_NAMESPACE, admin)
+            await api.patch(NAMESPACES, manifests.STACK_NAMESPACE, admin)
             objects += dra.installation()
         for kind, body in objects:
             namespace = "" if kind is dra.CLASSES else f"{manifests.STACK_NAMESPACE}/"
