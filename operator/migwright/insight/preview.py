@@ -89,7 +89,7 @@ def preview(named: NamedLayout, node: GpuNode, obstacles: Sequence[Problem] = ()
     policy = named.policy or Policy()
     plan = plan_layout(named.layout, node, PlanOptions(drain=policy.disruption.evict == "Node"))
     warnings = (*plan.warnings, *obstacles, *_obstacles_of(plan, policy))
-    evicts = bool(plan.victims) and policy.disruption.evict in ("Affected", "Node")
+    evicts = bool(plan.victims) and policy.disruption.allows_evictions
     return NodePreview(node, dataclasses.replace(plan, warnings=warnings), evicts)
 
 

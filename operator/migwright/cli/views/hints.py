@@ -50,7 +50,7 @@ def show(
     if output is not Output.TEXT:
         emit({"resources": resources, "clusterAutoscaler": tags, "karpenter": overlay}, output)
         return
-    if any(rule.on_demand for rule in named.layout.rules):
+    if named.layout.has_on_demand:
         print("# Under onDemand, a node can offer each of these counts, but not all at once.")
     if len(layouts) > 1:
         print("# Under the schedule, a node offers each of these counts only at some times.")

@@ -84,7 +84,7 @@ def next_command(view: ClusterView, seen: Observed, row: progress.Row) -> str:
 def _look_at_the_obstacle(seen: Observed) -> str:
     """Ask the policies for the node's plan, as the controller does, and see what holds it up."""
     assignment = choice.choose(blockers.with_foreseen_refusals(seen))
-    if not isinstance(assignment, Assignment) or assignment.disruption.evict in ("Wait", "Never"):
+    if not isinstance(assignment, Assignment) or not assignment.disruption.allows_evictions:
         return ""
     plan, change = assignment.plan, seen.record.change
     uids = [each.uid for each in change.victims] if change else [h.uid for h in plan.victims]
