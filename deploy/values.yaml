@@ -1,7 +1,7 @@
 image:
   # Build the image from the Dockerfile and push it where your nodes can pull it.
   repository: migwright
-  tag: ""  # The chart's appVersion.
+  tag: ""  # Empty means the chart's appVersion.
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -9,7 +9,7 @@ image:
 # Empty takes each node's label nvidia.com/mig.strategy.
 strategy: ""
 
-# Report inventories and plans, and change nothing: the controller gets no right to.
+# Report inventories and plans, but change nothing. The controller gets no right to change a node.
 # Turn it on only while no node is changing.
 observeOnly: false
 
@@ -30,7 +30,7 @@ startupTaint: migwright.io/unconfigured
 # It need not exist.
 configMap:
   name: mig-parted-config
-  namespace: ""  # The release's.
+  namespace: ""  # Empty means the release's namespace.
   key: config.yaml
 
 # The policy for layouts from that ConfigMap and for the built-in ones, as in a MigLayout.
@@ -61,7 +61,7 @@ onDemand:
   gather: 10s
   # How long a new instance is kept for its pod.
   coolDown: 1m
-  # How many nodes are cut at once. Rollouts count their own.
+  # How many nodes are cut at once. A rollout has its own limit, rollout.maxUnavailable.
   maxChangingNodes: 4
 
 # For the Prometheus Operator and Grafana's sidecar.
@@ -95,7 +95,7 @@ openShift: false
 
 controller:
   replicas: 2
-  # How long a leader that has died keeps the others waiting.
+  # How long the other replicas wait before they replace a leader that has died.
   leaseSeconds: 15
   nodeSelector: {}
   tolerations: []
@@ -110,7 +110,7 @@ agent:
   priorityClassName: system-node-critical
   resources:
     requests: {cpu: 10m, memory: 128Mi}
-  # Where on the host the driver may be, in order, unless GPU Operator's validator says.
+  # The host's folders to search for the driver, after the one that GPU Operator's validator names.
   driverRoots: [/run/nvidia/driver, /, /home/kubernetes/bin/nvidia]
   kubeletRoot: /var/lib/kubelet
   # systemd units that are stopped while a change needs it, and started again afterwards.
@@ -124,7 +124,7 @@ agent:
     - nvsm-api-gateway.service
     - nvsm-notifier.service
     - nv_peer_mem.service
-  # Put before every program of the host that the agent runs.
+  # The command prefix with which the agent runs the host's programs.
   enterHost: [nsenter, --target=1, --mount, --]
-  # Run on the host, and only for a layout with reboot: IfNeeded.
+  # This runs on the host, and only for a layout with reboot: IfNeeded.
   rebootCommand: [systemctl, reboot]

@@ -10,7 +10,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   annotations: {{ toJson $hook }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -33,13 +33,13 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "migwright.name" $part }}
-    namespace: {{ $.Release.Namespace }}
+    namespace: {{ quote $.Release.Namespace }}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
 spec:
   backoffLimit: 2

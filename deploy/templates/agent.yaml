@@ -3,7 +3,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 spec:
   updateStrategy:
     rollingUpdate: {maxUnavailable: 10%}

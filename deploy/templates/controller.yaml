@@ -12,7 +12,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 spec:
   replicas: {{ .Values.controller.replicas }}
   # Two releases never run side by side, since only the newer knows all of a stored change.

@@ -7,7 +7,7 @@ kind: PodMonitor
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
     {{- with $.Values.monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
 spec:
   selector:
     matchLabels:
@@ -28,7 +28,7 @@ kind: PrometheusRule
 metadata:
   {{- include "migwright.metadata" (list $ "rules") | nindent 2 }}
     {{- with .Values.monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 spec:
   {{- .Files.Get "monitoring/rules.yaml" | nindent 2 }}
 {{- end }}
@@ -39,7 +39,7 @@ kind: ConfigMap
 metadata:
   {{- include "migwright.metadata" (list $ "dashboard") | nindent 2 }}
     grafana_dashboard: "1"
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 data:
   migwright.json: |
     {{- .Files.Get "monitoring/dashboard.json" | nindent 4 }}

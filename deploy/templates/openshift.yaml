@@ -4,7 +4,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 rules:
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
@@ -15,7 +15,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -23,5 +23,5 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "migwright.name" (list $ "agent") }}
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ quote .Release.Namespace }}
 {{- end }}

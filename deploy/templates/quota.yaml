@@ -3,7 +3,7 @@ apiVersion: v1
 kind: ResourceQuota
 metadata:
   {{- include "migwright.metadata" (list $ "critical-pods") | nindent 2 }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 spec:
   # It only has to exist. The limit is above the size of any cluster, so no node lacks its agent.
   hard: {pods: 1M}

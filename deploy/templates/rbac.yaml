@@ -4,7 +4,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -17,7 +17,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "migwright.name" $part }}
-    namespace: {{ $.Release.Namespace }}
+    namespace: {{ quote $.Release.Namespace }}
 ---
 {{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -95,7 +95,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -109,7 +109,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -117,4 +117,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "migwright.name" $part }}
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ quote .Release.Namespace }}

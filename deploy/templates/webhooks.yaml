@@ -7,7 +7,7 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "migwright.metadata" $part | nindent 2 }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
 spec:
   selector:
     {{- include "migwright.selector" $controller | nindent 4 }}
@@ -94,7 +94,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "migwright.name" $controller }}
-    namespace: {{ $.Release.Namespace }}
+    namespace: {{ quote $.Release.Namespace }}
 ---
 # RBAC cannot name a field, and whoever can edit a webhook's rules can read and change any object.
 apiVersion: admissionregistration.k8s.io/v1

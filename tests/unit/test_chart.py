@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+import yaml
 
 from migwright import assets
 from migwright.sandbox import binaries
@@ -66,3 +67,14 @@ def test_every_field_that_kubernetes_has_in_those_places_is_accepted():
 def test_each_distributions_file_is_valid(name):
     done = render({}, "-f", assets.CHART / "distributions" / f"{name}.yaml")
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("namespace", ["2024", "no"])
+def test_a_namespace_that_looks_like_a_number_or_a_boolean_stays_text(namespace):
+    monitoring = dict.fromkeys(("podMonitors", "rules", "dashboard"), True)
+    switches = dict.fromkeys(("openShift", "criticalPodQuota", "labelNamespace"), True)
+    done = render({"monitoring": monitoring, **switches}, f"--namespace={namespace}")
+    assert done.returncode == 0, done.stderr
+    objects = list(filter(None, yaml.load_all(done.stdout, yaml.CSafeLoader)))
+    parts = [part for each in objects for part in (each["metadata"], *each.get("subjects", ()))]
+    assert {part["namespace"] for part in parts if "namespace" in part} == {namespace}
