@@ -6,8 +6,9 @@ import pytest
 
 from migwright.api import labels
 from migwright.api.mignode import Stage
+from migwright.cli.actions import uninstall
 from migwright.kube import dra as kube_dra
-from migwright.kube.client import DAEMON_SETS, MIG_NODES, PODS
+from migwright.kube.client import DAEMON_SETS, MIG_NODES, NODES, PODS
 from migwright.sandbox import checkpoint, dra, manifests
 from support import build
 from support.build import gpu, sevens
@@ -121,6 +122,21 @@ async def test_a_plugin_that_drops_a_profiles_suffix_is_verified_by_uuid(world):
     await world.apply({"instances": {"1g+me": 1, "1g": 2}})
     await node.says("Applied")
     assert "offers nvidia.com/mig-1g.18gb.me as nvidia.com/mig-1g.18gb," in node.message
+
+
+async def test_an_uninstall_removes_the_copy_of_feature_discoverys_labels(world):
+    node = await world.add_node(sevens("H200"), featureDiscovery=True)
+    await world.until(lambda: labels.MIG_CAPABLE in node.seen.labels, "its labels")
+    await world.apply(HALVED)
+    await node.reaches(Stage.APPLYING)
+    await node.label(**{manifests.FEATURE_DISCOVERY: "false"})  # It is slow to come back.
+    await node.says("Applied")
+    assert labels.DISCOVERED in node.seen.annotations
+
+    await uninstall.release_all(world.api, deadline=0)
+
+    metadata = (await world.api.get(NODES, node.name))["metadata"]
+    assert labels.GROUP not in json.dumps(metadata.get("annotations", {}))
 
 
 async def test_a_layout_keeps_its_node_while_feature_discovery_is_away(world):
