@@ -72,10 +72,10 @@ class NodeCluster(Cluster):
     def status(self, name):
         return self.get("pod", name)["status"]
 
-    def reaches(self, name, *phases):
+    def reaches(self, name, phase):
         def check():
             status = self.status(name)
-            assert status["phase"] in phases, (name, status)
+            assert status["phase"] == phase, (name, status)
             return status
 
         return eventually(check)

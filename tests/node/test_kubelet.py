@@ -117,5 +117,5 @@ def test_a_restart_without_the_plugin_spares_only_containers_that_are_running(cl
     cluster.restart_kubelet()
 
     assert cluster.reaches("looping", "Failed")["reason"] == "UnexpectedAdmissionError"
-    cluster.reaches("init", "Failed", "Succeeded")  # By its container's exit status on SIGTERM.
+    cluster.reaches("init", "Succeeded")  # By its container's exit status on SIGTERM.
     assert (cluster.status("holder")["phase"], cluster.listed()["holder"]) == ("Running", held)

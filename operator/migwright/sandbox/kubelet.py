@@ -169,7 +169,12 @@ class Kubelet:
             in_use = gpu_requests({"containers": spec["containers"]}) if running.up else {}
             if lacking := gpu_requests(spec).keys() - in_use.keys() - self.devices.offered.keys():
                 message = f"no healthy devices of {', '.join(sorted(lacking))} are present"
-                await self._fail(running.pod, "UnexpectedAdmissionError", message)
+                if running.up:
+                    # Its containers are stopped, and the phase follows from their exit status.
+                    # A simulated workload exits with 0 on SIGTERM.
+                    await self._end(running.pod, {"phase": "Succeeded"})
+                else:
+                    await self._fail(running.pod, "UnexpectedAdmissionError", message)
 
     async def _sync_pods(self, pods: Iterable[Json]) -> None:
         for pod in pods:
@@ -186,7 +191,9 @@ class Kubelet:
                 await self._fail(pod, "NotSimulated", message)
 
     async def _fail(self, pod: Json, reason: str, message: str) -> None:
-        status = {"phase": "Failed", "reason": reason, "message": message}
+        await self._end(pod, {"phase": "Failed", "reason": reason, "message": message})
+
+    async def _end(self, pod: Json, status: Json) -> None:
         try:
             await post_pod(self.api, pod, status, ready=False)
         except ApiError as error:
