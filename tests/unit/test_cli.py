@@ -177,7 +177,7 @@ def modules_imported_by(*arguments):
 @pytest.mark.parametrize("command", [[], ["plan"]])
 def test_help_imports_nothing_heavy_and_no_other_command(command):
     loaded = modules_imported_by(*command, "--help")
-    assert not {"kubernetes.aio", "aiohttp", "grpc", "yaml"} & loaded
+    assert not {"kubernetes.aio.client", "aiohttp", "grpc", "yaml"} & loaded
     assert command or "pydantic" not in loaded  # typer itself needs it for a command's options.
     prefix = f"{commands.__name__}."
     assert [each.removeprefix(prefix) for each in loaded if each.startswith(prefix)] == command
@@ -186,7 +186,7 @@ def test_help_imports_nothing_heavy_and_no_other_command(command):
 def test_a_command_imports_only_the_asynchronous_client(tmp_path):
     loaded = modules_imported_by("map", "--kubeconfig", tmp_path / "absent")
     assert "kubernetes.aio.config" in loaded
-    assert not {"kubernetes.config", "requests"} & loaded
+    assert not {"kubernetes.config", "requests", "urllib3"} & loaded
 
 
 def test_the_help_lists_every_command_by_its_own_first_sentence():

@@ -58,10 +58,19 @@ def _avoid_needless_work() -> None:
     # pydantic would read the metadata of every installed package to look for plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
 
-    # kubernetes/__init__.py only imports subpackages, and the synchronous client among them takes a
-    # sixth of a command's time. With the package registered empty, each is imported on demand.
-    if spec := importlib.util.find_spec("kubernetes"):
-        sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
+    # These packages do nothing but import all their modules. The modules that we never use bring
+    # in requests, oauthlib and urllib3, which would take a fifth of a command's time.
+    for package in ("kubernetes", "kubernetes.aio", "kubernetes.utils"):
+        _import_without_init(package)
+
+
+def _import_without_init(package: str) -> None:
+    """Register a package without running its `__init__.py`. Its modules import as usual."""
+    if package not in sys.modules and (spec := importlib.util.find_spec(package)):
+        sys.modules[package] = importlib.util.module_from_spec(spec)
+        parent, _, name = package.rpartition(".")
+        if parent:
+            setattr(sys.modules[parent], name, sys.modules[package])
 
 
 @contextlib.contextmanager
