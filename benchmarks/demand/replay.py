@@ -195,6 +195,6 @@ class Replay:
     def _end_cut(self, node: str, targets: Sequence[GpuState]) -> None:
         self._cluster.cut(node, targets)
         seen = self._view.observe(node, self._time)
-        self._cluster.store(node, memory.after(seen, End(applied=True)))
+        self._cluster.store(node, memory.after_change(seen, End(applied=True)))
         self._cordoned.remove(node)
         self._schedule()
