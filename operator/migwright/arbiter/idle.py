@@ -60,9 +60,9 @@ def observe_only(seen: Observed, assignment: Assignment) -> Hold:
     if plan.level is Level.NONE:
         return Hold(seen.verdict(Phase.READY, Reason.OBSERVING, f"it matches {ref}."))
     gpus = some_of(str(each.gpu.index) for each in plan.gpus if each.changes)
-    reboot = ", reboot" if plan.reboots else ""
+    reboot = ", reboot the node" if plan.reboots else ""
     message = (
-        f"{ref} would change GPU {gpus} at level {plan.level}{reboot} and evict "
+        f"{ref} would change GPU {gpus}{reboot} and evict "
         f"{some_of(each.name for each in plan.victims) or 'nobody'}, but observeOnly is set."
     )
     return Hold(seen.verdict(Phase.WAITING, Reason.OBSERVING, message))
