@@ -1,9 +1,9 @@
 apiVersion: v1
 kind: Pod
-metadata: {name: finetune, namespace: ml}
+metadata: {name: notebook, namespace: ml}
 spec:
   containers:
     - name: main
       image: workload  # The sandbox runs no images.
       resources:
-        limits: {nvidia.com/mig-7g.141gb: 1}
+        limits: {nvidia.com/mig-1g.18gb: 1}

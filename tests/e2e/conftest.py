@@ -1,10 +1,9 @@
 import itertools
-import json
 
 import pytest
 
 from migwright.sandbox.handle import Sandbox
-from support.cluster import Cluster
+from support.cluster import Cluster, assert_no_errors_logged
 
 _numbers = itertools.count()
 
@@ -14,13 +13,8 @@ def sandbox(request, tmp_path_factory):
     sandbox = Sandbox(tmp_path_factory.mktemp("sandbox"))
     with sandbox.running([], getattr(request.module, "VALUES", {})):
         yield sandbox
-    if getattr(request.module, "EXPECTS_ERRORS", False):
-        return
-    # Anything else in a log is a traceback, and an error is a bug or a right that RBAC lacks.
-    for log in (*sandbox.logs.glob("agent-*.log"), sandbox.logs / "controller.log"):
-        for line in map(json.loads, log.read_text().splitlines()):
-            assert line["level"] != "error", line
-            assert "forbidden" not in str(line), line
+    if not getattr(request.module, "EXPECTS_ERRORS", False):
+        assert_no_errors_logged(sandbox)
 
 
 @pytest.fixture

@@ -32,6 +32,14 @@ def eventually(check):
     return result
 
 
+def assert_no_errors_logged(sandbox):
+    """Anything but JSON is a traceback, and an error is a bug or a right that RBAC lacks."""
+    for log in (*sandbox.logs.glob("agent-*.log"), sandbox.logs / "controller.log"):
+        for line in map(json.loads, log.read_text().splitlines()):
+            assert line["level"] != "error", line
+            assert "forbidden" not in str(line), line
+
+
 class Cluster:
     def __init__(self, sandbox, namespace):
         self.sandbox, self.namespace, self.nodes = sandbox, namespace, []

@@ -1,4 +1,8 @@
-"""A page of the manual, typed into a shell."""
+"""A page of the manual, typed into a shell.
+
+Its `sh` blocks are run, and a `text` block shows output of the `sh` block before it, with `...`
+for what is left out. A `console` block has commands that need a real cluster.
+"""
 
 import re
 import subprocess
@@ -7,31 +11,49 @@ import textwrap
 from support.files import ROOT
 
 _END = "--- end of block ---"
-# What differs from run to run: a time with the duration after it, and a replacement pod's name.
-_VARIES = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d( (\d+m)?\d+s)?|(?<=-\d-)[a-z0-9]{5}\b")
+# What differs from run to run: a time, a duration, and a replacement pod's name.
+_VARIES = re.compile(
+    r"\d{4}-\d\d-\d\d \d\d:\d\d(:\d\d)?|(?<= )(\d+m)?\d+[sm](?= |$)|(?<=-\d-)[a-z0-9]{5}\b"
+)
+
+
+def blocks(page):
+    """Each block of commands, with the output that the page shows for it."""
+    found = []
+    for kind, text in re.findall(r"(?s)```(sh|text)\n(.*?) *```", (ROOT / page).read_text()):
+        if kind == "sh":
+            found.append((textwrap.dedent(text), ""))
+        else:
+            found[-1] = (found[-1][0], found[-1][1] + textwrap.dedent(text))
+    return found
+
+
+def run(page, env):
+    """Run all the commands in one shell, and return what each block printed."""
+    done = subprocess.run(
+        ["bash", "-e", "-o", "pipefail", "-c", _script(page)],
+        cwd=ROOT,
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+    return done.stdout.split(_END)[:-1]
 
 
 def follow(page, env):
-    """Run each `sh` block. Each line of a `text` block must be in the output of the last one."""
-    found = re.findall(r"(?s)```(sh|text)\n(.*?) *```", (ROOT / page).read_text())
-    blocks = [(kind, textwrap.dedent(text)) for kind, text in found]
-    script = "".join(f"{text}echo '{_END}'\n" for kind, text in blocks if kind == "sh")
-    done = subprocess.run(
-        ["bash", "-e", "-o", "pipefail", "-c", script],
-        cwd=ROOT,
-        env=env,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    outputs = iter(done.stdout.split(_END))
-    for kind, text in blocks:
-        if kind == "sh":
-            said = _plain(next(outputs))
-        else:
-            for line in text.splitlines():
-                assert _plain(line) in said
+    """Run the page, and find each line that it shows in the output, in the same order."""
+    for (commands, shown), printed in zip(blocks(page), run(page, env), strict=True):
+        rest = plain(printed)
+        for line in filter(None, map(plain, re.split(r"\n|\.\.\.", shown))):
+            assert line in rest, f"{line}\nis not in the output of\n{commands}\n{printed}"
+            rest = rest.partition(line)[2]
 
 
-def _plain(text):
+def plain(text):
     return _VARIES.sub("*", " ".join(text.split()))
+
+
+def _script(page):
+    return "".join(f"{commands}echo '{_END}'\n" for commands, _ in blocks(page))

@@ -1,28 +1,11 @@
-"""The pages on schedules, the history and GitOps, followed on the installed chart."""
+"""A schedule on the installed chart, with the real clock."""
 
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from support import pages
 from support.build import mig_layout, sevens
 from support.cluster import eventually
-
-
-@pytest.mark.parametrize(
-    ("page", "node"),
-    [
-        pytest.param("schedule", "gpu-1", marks=pytest.mark.release),
-        ("on-call", "gpu-2"),
-        pytest.param("gitops", "gpu-3", marks=pytest.mark.release),
-    ],
-)
-def test_the_page(cluster, page, node):
-    cluster.namespace = "ml"
-    card = sevens("H200", at0="ml/chat-0", at2="ml/chat-1", at5="ml/chat-2")
-    cluster.join(**{node: {"labels": {"pool": "inference"}, "gpus": [card]}})
-    cluster.says(f"mignode/{node}", "Unmanaged")
-    pages.follow(f"docs/{page}.md", cluster.sandbox.environment())
 
 
 @pytest.mark.release

@@ -1,0 +1,3 @@
+# Chart values for running beside mig-manager.
+observeOnly: true
+configMap: {namespace: gpu-operator, name: custom-mig-config}

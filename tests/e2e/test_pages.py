@@ -1,0 +1,78 @@
+"""The manual's procedures, typed into a shell. Each block of output must follow from them."""
+
+import contextlib
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+from migwright.sandbox.cluster_file import read_nodes
+from migwright.sandbox.handle import Sandbox
+from support import pages
+from support.build import CATALOGUE
+from support.cluster import Cluster, assert_no_errors_logged
+from support.files import ROOT
+
+release = pytest.mark.release
+
+
+@contextlib.contextmanager
+def sandbox_for(page, folder):
+    """The sandbox that the page tells its reader to start."""
+    text = (ROOT / page).read_text()
+    nodes, values = re.search(
+        r"#start-a-sandbox\) from\s+\[(\S+)\]\S+(?: with\s+`--values (\S+)`)?", text
+    ).groups()
+    nodes = read_nodes(yaml.safe_load((ROOT / nodes).read_text()), CATALOGUE)
+    sandbox = Sandbox(folder)
+    with sandbox.running(nodes, yaml.safe_load((ROOT / values).read_text()) if values else {}):
+        yield sandbox
+        assert not any(sandbox.host(node.name).machine.read().casualties for node in nodes)
+    assert_no_errors_logged(sandbox)
+
+
+@release
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/sandbox.md"])
+def test_a_page_that_starts_its_own_sandbox(page):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+    with tempfile.TemporaryDirectory() as scratch:
+        env = os.environ | {"PATH": path, "TMPDIR": scratch, "KUBECACHEDIR": f"{scratch}/cache"}
+        try:
+            pages.follow(page, env)
+        finally:
+            for lock in Path(scratch).glob("*/sandbox.lock"):
+                Sandbox(lock.parent).down()
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "docs/on-call.md",
+        pytest.param("docs/on-demand.md", marks=release),
+        pytest.param("docs/pool.md", marks=release),
+        pytest.param("docs/schedule.md", marks=release),
+        pytest.param("docs/gitops.md", marks=release),
+    ],
+)
+def test_a_job(page, tmp_path):
+    with sandbox_for(page, tmp_path) as sandbox:
+        pages.follow(page, sandbox.environment())
+
+
+@release
+def test_the_migration_and_the_way_back_make_only_the_change_that_was_approved(tmp_path):
+    with sandbox_for("docs/migration.md", tmp_path) as sandbox:
+        cluster = Cluster(sandbox, "ml")
+        before = cluster.running()
+
+        pages.follow("docs/migration.md", sandbox.environment())
+
+        assert dict(before.items() - cluster.running().items()).keys() == {"embed-1"}
+        assert [cluster.machine(node).calls for node in ("gpu-1", "gpu-3")] == [[], []]
+        (history,) = cluster.get("mighistories")["items"]
+        assert (history["metadata"]["name"], len(history["spec"]["changes"])) == ("gpu-2", 1)
