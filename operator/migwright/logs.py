@@ -16,6 +16,7 @@ def configure(level: str = "INFO") -> None:
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
     handler = logging.StreamHandler()
+    handler.addFilter(_soften_throttling)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=shared,
@@ -30,3 +31,10 @@ def configure(level: str = "INFO") -> None:
     logging.captureWarnings(True)
     for name in ("kopf.objects", "aiohttp.access"):  # These have a line for each event or request.
         logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
+
+
+def _soften_throttling(record: logging.LogRecord) -> bool:
+    """kopf logs an error when it is told to try again later, as it is after any update of a CRD."""
+    if record.name.startswith("kopf.") and "APITooManyRequestsError" in str(record.msg):
+        record.levelno, record.levelname = logging.WARNING, "WARNING"
+    return True
