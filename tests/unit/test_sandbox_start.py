@@ -1,9 +1,12 @@
 """Choosing a sandbox's Kubernetes, and what a start that fails says."""
 
+import socket
+
 import pytest
 
 from migwright.sandbox import binaries
 from migwright.sandbox.binaries import SandboxError
+from migwright.sandbox.control_plane import free_ports
 from support import cli
 from support.files import ROOT
 
@@ -29,3 +32,11 @@ def test_a_failed_start_names_the_process_that_died_and_gives_its_last_lines(mon
     assert said.exit_code != 0
     assert "the sandbox did not start: etcd exited with status 3" in said.stderr
     assert said.stderr.endswith("  started\n  no space left on device\n")
+
+
+def test_a_free_port_is_kept_for_the_server_that_will_listen_on_it():
+    address = ("127.0.0.1", *free_ports(1))
+
+    with socket.socket() as client, pytest.raises(OSError, match="in use"):
+        client.bind(address)
+    socket.create_server(address).close()

@@ -192,8 +192,19 @@ class ControlPlane:
 
 
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [each.getsockname()[1] for each in sockets]
+    return [_reserved_port() for _ in range(count)]
+
+
+def _reserved_port() -> int:
+    """Its server takes seconds to start, and meanwhile any connection could be given a free port.
+
+    So the port is left in TIME_WAIT. The kernel hands it to nobody for a minute, but a server may
+    still ask for it by number.
+    """
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()),
+    ):
+        server.accept()[0].close()  # The side that closes first is the one that waits.
+        port: int = server.getsockname()[1]
+    return port

@@ -59,7 +59,6 @@ class Supervisor:
         self._env = inherited_environment() | {"PATH": tools.search_path(programs)}
 
     async def run(self):
-        network.set_up()
         host = self._sandbox.host(self._node.name).root
         driver = [sys.executable, "-m", f"{__package__}.driver.server"]
         await self._start("driver", *driver, files.DRIVER_ROOT, host, "/holds")
@@ -116,6 +115,7 @@ if __name__ == "__main__":
     folder, binaries, programs = map(Path, sys.argv[1:4])
     node = SandboxNode.model_validate_json(sys.argv[4])
     try:
+        network.set_up()
         asyncio.run(Supervisor(Sandbox(folder), binaries, programs, node).run())
     except (SandboxError, tools.NodeError) as error:  # Whoever started us shows this log.
         sys.exit(str(error))
