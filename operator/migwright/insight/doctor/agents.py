@@ -6,7 +6,7 @@ from migwright.api import labels
 from migwright.api.conditions import Reason, Verdict
 from migwright.insight.doctor.check import Cluster, Fault
 from migwright.view import reports
-from migwright.view.objects import Node
+from migwright.view.objects import Node, Pod, Role
 
 _GPU_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
 
@@ -16,7 +16,14 @@ def check(cluster: Cluster) -> Iterator[Fault]:
     view = cluster.view
     for node in filter(_has_a_gpu, view.nodes.values()):
         has_mig_node = node.name in view.mig_nodes or view.has_unreadable_mig_node(node.name)
-        if not (has_mig_node or node.opted_out):
+        if has_mig_node or node.opted_out:
+            continue
+        if any(pod.role is Role.AGENT for pod in view.on(node.name, Pod)):
+            problem = "it has an agent, but the controller has not made its MigNode yet."
+            yield Fault(
+                node.name, problem, "Wait a minute. If this lasts, read the controller's log."
+            )
+        else:
             yield Fault(node.name, "it has GPUs, but no agent has run on it.", place)
     for seen in cluster.nodes:
         report = reports.current_report(seen)
