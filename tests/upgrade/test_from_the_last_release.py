@@ -1,4 +1,4 @@
-"""A rolling update from the last release to the working tree, with nodes in every kind of state."""
+"""A rolling update from the last release to the working tree and back, with busy nodes."""
 
 import json
 
@@ -81,10 +81,40 @@ def test_a_rolling_update_ends_the_changes_under_way_and_touches_nothing_else(cl
     cluster.wait_ready("miglayout/stalled")
     assert (cluster.counts("failed"), cluster.counts("halted")) == (DONE, DONE)
     eventually(lambda: "second" in cluster.running())
+
+    assert_the_way_back_touches_nothing(cluster, release)
     assert [pod for node in cluster.nodes for pod in cluster.machine(node).casualties] == []
     for log in (*cluster.sandbox.logs.glob("agent-*.log"), cluster.sandbox.logs / "controller.log"):
         for line in map(json.loads, log.read_text().splitlines()):
             assert line["level"] != "error", line
+
+
+def assert_the_way_back_touches_nothing(cluster, release):
+    """The steps of docs/upgrading.md, over objects that today's code has written."""
+
+    def hardware_and_pods():
+        return [cluster.machine(node).calls for node in cluster.nodes], cluster.running()
+
+    cluster.wait_ready("miglayout/demand")
+    eventually(lambda: all(p["status"]["phase"] == "Running" for p in cluster.get("pods")["items"]))
+    before = hardware_and_pods()
+    cluster.sandbox.run("kubectl", "mig", "pause", "--all")
+    cluster.sandbox.helm("rollback", "migwright", "1", "--namespace=migwright", "--wait")
+    eventually(
+        lambda: runs_the_release(cluster, release) == {"agent": {True}, "controller": {True}}
+    )
+    cluster.sandbox.run("kubectl", "mig", "resume", "--all")
+
+    # A new generation of each layout is Ready only once the old controller has looked at its nodes.
+    patch = json.dumps({"spec": {"disruption": {"drainTimeout": "2h"}}})
+    for name in cluster.kubectl("get", "miglayouts", "-o", "name").split():
+        cluster.kubectl("patch", name, "--type=merge", "-p", patch)
+        cluster.wait_ready(name)
+    assert hardware_and_pods() == before
+
+    cluster.apply(mig_layout("stalled", {"instances": {"1g": 7}}, selects={"pool": "stalled"}))
+    cluster.wait_ready("miglayout/stalled")
+    assert cluster.counts("failed") == cluster.counts("halted") == [{"1g.18gb": 7}]
 
 
 def set_the_scene(cluster):
