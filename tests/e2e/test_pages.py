@@ -57,6 +57,8 @@ def test_a_page_that_starts_its_own_sandbox(page):
         pytest.param("docs/pool.md", marks=release),
         pytest.param("docs/schedule.md", marks=release),
         pytest.param("docs/gitops.md", marks=release),
+        pytest.param("docs/rollouts.md", marks=release),
+        pytest.param("docs/admission.md", marks=release),
     ],
 )
 def test_a_job(page, tmp_path):
@@ -76,3 +78,16 @@ def test_the_migration_and_the_way_back_make_only_the_change_that_was_approved(t
         assert [cluster.machine(node).calls for node in ("gpu-1", "gpu-3")] == [[], []]
         (history,) = cluster.get("mighistories")["items"]
         assert (history["metadata"]["name"], len(history["spec"]["changes"])) == ("gpu-2", 1)
+
+
+@release
+def test_a_claim_gets_a_new_instance_and_only_the_pod_in_its_way_is_evicted(tmp_path):
+    with sandbox_for("docs/dra.md", tmp_path) as sandbox:
+        cluster = Cluster(sandbox, "ml")
+        before = cluster.running()
+
+        pages.follow("docs/dra.md", sandbox.environment())
+
+        assert cluster.running().items() & before.items() == {("chat-0", before["chat-0"])}
+        assert cluster.counts("h200") == [{"1g.18gb": 4, "3g.71gb": 1}]
+        sandbox.run("kubectl", "mig", "doctor")  # It fails if it finds anything.
