@@ -200,3 +200,13 @@ def test_the_help_lists_every_command_by_its_own_first_sentence():
 
 def test_a_mistyped_command_gets_a_suggestion():
     assert "Did you mean 'doctor'?" in cli.run("docter").stderr
+
+
+def test_uninstall_acts_on_the_cluster_that_it_is_given(tmp_path):
+    """Without Helm, a person runs it, and may have several clusters."""
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text("{apiVersion: v1, kind: Config, contexts: [], clusters: [], users: []}")
+
+    said = cli.run("uninstall", "a/b", "--kubeconfig", kubeconfig, "--context", "staging")
+
+    assert (said.exit_code, "staging" in said.stderr) == (1, True), said.stderr
