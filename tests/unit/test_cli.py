@@ -35,6 +35,13 @@ def test_plan_reports_an_invalid_layout_that_selects_no_node_of_the_cluster_file
     assert (result.exit_code, result.stderr.startswith("error: ")) == (1, True)
 
 
+def test_plan_reports_a_broken_catalogue_file_before_it_reads_the_cluster(tmp_path, monkeypatch):
+    (tmp_path / "mine.yaml").write_text("key: [")
+    monkeypatch.setenv("MIGWRIGHT_PROFILES", str(tmp_path))
+    result = cli.run("plan", LAYOUT)
+    assert (result.exit_code, "mine.yaml" in result.stderr) == (1, True)
+
+
 def test_plan_is_coloured_on_a_terminal(monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")

@@ -1,5 +1,6 @@
 """The layouts and the GPU models that a user names on the command line."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -20,6 +21,12 @@ def catalogue() -> Catalogue:
     """The GPU models, with the user's own from $MIGWRIGHT_PROFILES."""
     with failing_on(InputError):
         return load_catalogue()
+
+
+def check_own_profiles() -> None:
+    """Report a broken file now, in a command that loads the catalogue only if a rule needs it."""
+    if os.environ.get("MIGWRIGHT_PROFILES"):
+        catalogue()
 
 
 def read(file: str, config: str | None) -> list[NamedLayout]:

@@ -49,7 +49,7 @@ def show(
 ) -> None:
     if file == node_path == "-":
         fail("only one of the files can be standard input", WRONG_USE)
-    catalogue = inputs.catalogue()
+    inputs.check_own_profiles()
     named, time = inputs.read_one(file, config), datetime.now(UTC)
     if at is not None:
         with failing_on(InputError, status=WRONG_USE, file="--at"):
@@ -57,6 +57,7 @@ def show(
     named = named.at(time)
 
     if node_path:
+        catalogue = inputs.catalogue()
         with failing_on(InputError, file=node_path):
             files = _nodes_in(yaml_files.load_one(common.read_file(node_path)), named, catalogue)
             nodes = [node_file.resolve(each, catalogue) for each in files]
