@@ -42,9 +42,9 @@ def validate(layout: Layout, gpus: Sequence[Gpu], strategy: Strategy) -> Validat
     """A mistake in any entry of a schedule is an error now, and not only when that entry opens."""
     now = _validate(layout, gpus, strategy)
     later = (_validate(each, gpus, strategy).errors for each in layout.at_other_times)
-    # Entries that replace only the pool share their rules, and so would repeat an error.
-    if errors := dict.fromkeys(itertools.chain(*later)):
-        return Validated(errors=(*now.errors, *errors), warnings=now.warnings)
+    if errors := tuple(itertools.chain(*later)):
+        # Entries that replace only the pool share their rules, and so would repeat an error.
+        return Validated(errors=(*now.errors, *dict.fromkeys(errors)), warnings=now.warnings)
     return now
 
 
