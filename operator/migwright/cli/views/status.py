@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from migwright.api.conditions import Phase, Reason, Verdict
-from migwright.cli import live, render, subjects
+from migwright.cli import live, render
 from migwright.cli.common import FAILED, Output, emit, fail, printable
 from migwright.insight.progress import Progress, Row, progress
 from migwright.kube import watching
@@ -31,7 +31,7 @@ _STYLES = {Phase.READY: "green", Phase.STALLED: "bold red", Phase.UNKNOWN: "yell
 async def show(
     api: Api, layout: str | None, watch: bool, seconds: float | None, output: Output
 ) -> None:
-    layout = layout and subjects.name_of(subjects.LAYOUT, layout)
+    layout = layout and layout.rpartition("/")[2]  # Any kind will do, such as the category `mig`.
     changed = asyncio.Event()
     cache = await live.fill_cache(api)
     view = cache.view
