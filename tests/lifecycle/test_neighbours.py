@@ -93,7 +93,7 @@ async def test_observe_only_reports_the_plan_and_changes_nothing(world):
     await node.run_pod("manager", owner="DaemonSet", labels={"app": "nvidia-mig-manager"})
     await node.label(**{labels.CONFIG: "all-3g.71gb"})
     await node.says("Observing")
-    assert f"level Instances and evict {world.key('goes')}" in node.message
+    assert f"would change GPU 0 and evict {world.key('goes')}" in node.message
     assert {
         path.split("/")[2] for path, _ in world.controller_api.writes if "/events" not in path
     } == {"migwright.io"}
