@@ -13,7 +13,7 @@ from migwright.kube.client import (
     PODS,
     STRATEGIC,
 )
-from support import build
+from support import build, workloads
 from support.api_objects import GPU, Objects, refusal
 
 OFF = {"migEnabled": False}
@@ -203,11 +203,10 @@ async def test_a_new_pod_is_defaulted_and_its_uid_guards_a_patch(api, objects):
 
 
 async def test_a_pod_takes_its_priority_from_its_class(objects):
-    classes = client.Kind("scheduling.k8s.io", "v1", "priorityclasses")
     assert await refusal(objects.pod("a", priorityClassName="absent", **NOWHERE)) == 403
-    await objects.create(classes, {"metadata": {"name": objects.name}, "value": 7})
-    pod = await objects.pod("b", priorityClassName=objects.name, **NOWHERE)
-    assert (pod["spec"]["priority"], pod["spec"]["preemptionPolicy"]) == (7, "PreemptLowerPriority")
+    await workloads.create_priority_class(objects)
+    spec = (await objects.pod("b", priorityClassName=objects.name, **NOWHERE))["spec"]
+    assert (spec["priority"], spec["preemptionPolicy"]) == (100, "PreemptLowerPriority")
 
 
 @pytest.mark.parametrize(

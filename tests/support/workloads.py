@@ -3,6 +3,7 @@
 from migwright.kube import client
 from migwright.sandbox import manifests
 from support import build
+from support.api_objects import eventually, refusal
 
 PRIORITY_CLASSES = client.Kind("scheduling.k8s.io", "v1", "priorityclasses")
 TOLERATES_ALL = [{"operator": "Exists"}]
@@ -31,6 +32,10 @@ async def create_priority_class(world):
     """It has the world's name, and outranks the pods that have no class."""
     urgent = {"kind": "PriorityClass", "metadata": {"name": world.name}, "value": 100}
     await world.create(PRIORITY_CLASSES, {"apiVersion": "scheduling.k8s.io/v1", **urgent})
+    # Admission reads the classes from a cache, which lags behind the write.
+    pod = build.pod(world.key("probe"), priorityClassName=world.name)
+    path, dry_run = client.PODS.path("default/"), {"dryRun": "All"}
+    await eventually(lambda: refusal(world.api.request("POST", path, pod, query=dry_run)), None)
 
 
 def evictions(world):
