@@ -29,6 +29,7 @@ STRATEGIC = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 FROM_CACHE = {"resourceVersion": "1", "resourceVersionMatch": "NotOlderThan"}
 """Such a list comes from the API server's cache. It may lag, and has a tenth of the cost."""
+_SEND_SECONDS = 0.003  # Enough for a request to leave on an open connection.
 _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
 
@@ -257,12 +258,22 @@ class Api:
         self, kind: Kind, selectors: dict[str, str], start: dict[str, str], accept: str = _JSON
     ) -> AsyncIterator[Json]:
         """`start` has the parameters that only the request for the first page carries."""
-        while True:
-            query = {"limit": str(PAGE_SIZE)} | selectors | start
-            yield (page := await self.request("GET", kind.path(), query=query, accept=accept))
-            if not (token := page["metadata"].get("continue")):
-                return
-            start = {"continue": token}
+
+        async def fetch(position: dict[str, str]) -> Json:
+            query = {"limit": str(PAGE_SIZE)} | selectors | position
+            return await self.request("GET", kind.path(), query=query, accept=accept)
+
+        page = await fetch(start)
+        while token := page["metadata"].get("continue"):
+            # The server prepares the next page while the caller works through this one.
+            following = asyncio.create_task(fetch({"continue": token}))
+            try:
+                await asyncio.sleep(_SEND_SECONDS)
+                yield page
+                page = await following
+            finally:
+                following.cancel()
+        yield page
 
     @contextlib.asynccontextmanager
     async def _open(
