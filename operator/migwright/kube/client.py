@@ -268,6 +268,7 @@ class Api:
             # The server prepares the next page while the caller works through this one.
             following = asyncio.create_task(fetch({"continue": token}))
             try:
+                # The caller may not give the event loop a turn, and sending takes several.
                 await asyncio.sleep(_SEND_SECONDS)
                 yield page
                 page = await following
